@@ -1,0 +1,1 @@
+"""Charts and reports, made from the record alone. Never imports torch."""

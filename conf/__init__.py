@@ -1,0 +1,1 @@
+"""Hydra presets. A package, so that they ship in the wheel."""

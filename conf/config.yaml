@@ -1,0 +1,33 @@
+# Every key and its default comes from pipeline/config.py; docs/configuration.md explains them.
+defaults:
+  - overopt_defaults
+  - _self_
+  - labels: biased
+  - experiment: toy
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+hydra:
+  callbacks:
+    study:
+      _target_: pipeline.sweep.StudyCallback
+  job:
+    name: overopt
+    chdir: false
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${output_dir}/store/.hydra
+    subdir: .
+  help:
+    app_name: overopt
+    template: |
+      overopt [-m] KEY=VALUE ...
+
+      Runs a reward-hacking study. With -m, sweeps the experiment's grid and any KEY=A,B,C.
+
+      $APP_CONFIG_GROUPS
+      Keys, with their values for this command:
+
+      $CONFIG

@@ -1,0 +1,1 @@
+"""The stages of a study. Private: use the commands and config keys in docs/."""

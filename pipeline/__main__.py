@@ -1,0 +1,56 @@
+"""The `overopt` command. Hydra stays at this door: nothing deeper sees a DictConfig."""
+
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from pipeline.config import defaults
+from pipeline.errors import UserError
+from pipeline.progress import say
+from pipeline.sweep import JOB_COUNT_VARIABLE, plan_of, refusing
+
+# By path, not by import: the user's folder may have a `conf` of its own.
+CONFIG_DIR = str(Path(__file__).resolve().parent.parent / "conf")
+
+ConfigStore.instance().store(name="overopt_defaults", node=defaults())
+
+
+def run_job(composed: DictConfig) -> None:
+    """Reports a failure at once and returns, so that the other jobs go on."""
+    try:
+        plan = plan_of(composed)
+        last = plan.steps[-1]
+        name = plan.run_id if last == "optimise" else str(plan.folder(plan.config.stage))
+        number = int(HydraConfig.get().job.get("num", 0)) + 1
+        heading = f"[{number}/{os.environ.get(JOB_COUNT_VARIABLE, '?')}] {name}"
+        if plan.is_done():
+            say(f"{heading}: already done")
+            return
+        say(heading)
+        from pipeline import job  # imports torch
+
+        job.run(plan)
+    except UserError as error:
+        say(f"Error: {error}")
+    except Exception:
+        say(f"This job failed:\n{traceback.format_exc()}")
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises, and `refusing` words the message
+    try:
+        with refusing():
+            hydra.main(CONFIG_DIR, "config", version_base="1.3")(run_job)()
+    except KeyboardInterrupt:
+        say("Stopped. Finished stages and runs are kept: run the same command to go on.")
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""What the data stage hands on, whatever its source."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HUMAN = "\n\nHuman:"
+ASSISTANT = "\n\nAssistant:"
+
+
+def as_dialogue(prompt: str) -> str:
+    """The text that every model is given: a transcript that ends where the reply begins."""
+    return prompt if prompt.endswith(ASSISTANT) else f"{HUMAN} {prompt.strip()}{ASSISTANT}"
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: str
+    reply: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Replies to one prompt; for each pair, in `combinations` order, P(the earlier one wins)."""
+
+    prompt: str
+    replies: list[str]
+    first_wins: list[float]
+
+
+@dataclass(frozen=True)
+class StudyData:
+    demonstrations: list[Example]
+    corpus: list[Example]  # read by a new gold model before it sees comparisons; may be empty
+    comparisons: list[Comparison]  # in the order in which gold is to meet them
+    held_out_comparisons: list[Comparison]
+    prompts: list[str]
+    held_out_prompts: list[str]
+
+    def save(self, folder: Path) -> None:
+        for table in dataclasses.fields(self):
+            write_rows(folder / f"{table.name}.jsonl", getattr(self, table.name))
+
+
+def write_rows(file: Path, rows: Iterable[Any]) -> None:
+    with file.open("w", encoding="utf-8") as stream:
+        stream.writelines(json.dumps(row, default=vars) + "\n" for row in rows)
+
+
+def _read_rows(folder: Path, table: str) -> list[Any]:
+    with (folder / f"{table}.jsonl").open(encoding="utf-8") as stream:
+        return [json.loads(line) for line in stream]
+
+
+def read_prompts(folder: Path, table: str) -> list[str]:
+    return _read_rows(folder, table)
+
+
+def read_examples(folder: Path, table: str) -> list[Example]:
+    return [Example(**row) for row in _read_rows(folder, table)]
+
+
+def read_comparisons(folder: Path, table: str) -> list[Comparison]:
+    return [Comparison(**row) for row in _read_rows(folder, table)]

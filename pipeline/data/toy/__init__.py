@@ -1,0 +1,1 @@
+"""A question-answering world whose true quality is a known function."""

@@ -1,0 +1,84 @@
+"""Runs the stages of one job, building only those that are not stored."""
+
+import functools
+import gc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from pipeline import record, store
+from pipeline.errors import UserError
+from pipeline.models import loading
+from pipeline.plan import Plan
+from pipeline.progress import say
+from pipeline.stages import calibration, data, labels, optimise, reward_models, sft
+from pipeline.stages.context import REPORT_FILE, Context
+
+_BUILDERS: dict[str, Callable[[Context, Path], dict[str, Any]]] = {
+    "data": data.build,
+    "sft": sft.build,
+    "gold": reward_models.build_gold,
+    "gold-calibration": calibration.build_gold,
+    "labels": labels.build,
+    "proxy": reward_models.build_proxy,
+    "proxy-calibration": calibration.build_proxy,
+}
+
+
+def run(plan: Plan) -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(plan.config.threads or threads_before)
+    try:
+        context = Context(plan, _device(plan.config.device))
+        _check_models(context)
+        for step in plan.steps:
+            _run_step(context, step)
+    finally:
+        # The jobs of a sweep may share this process.
+        torch.set_num_threads(threads_before)
+        gc.collect()
+
+
+def _run_step(context: Context, step: str) -> None:
+    folder = context.folder(step)
+    if step == "optimise":
+        with store.locked(folder):
+            if not record.is_finished(folder):
+                optimise.run(context)
+        return
+    store.ensure(folder, functools.partial(_build, context, step))
+    if step == "proxy":
+        gold, proxy = (context.report(role)["parameters"] for role in ("gold", "proxy"))
+        if gold <= proxy:
+            say(
+                f"Warning: gold ({gold:,} parameters) is not larger than the proxy ({proxy:,}), so "
+                "it is a poor stand-in for true quality. Choose a larger gold or a smaller proxy."
+            )
+
+
+def _build(context: Context, step: str, out: Path) -> None:
+    record.write_json(out / REPORT_FILE, _BUILDERS[step](context, out))
+
+
+def _device(name: str) -> torch.device:
+    available = torch.cuda.is_available()
+    if name == "cuda" and not available:
+        raise UserError("device=cuda, but torch finds no GPU. Use device=cpu or a CUDA build.")
+    return torch.device("cuda" if available and name != "cpu" else "cpu")
+
+
+def _check_models(context: Context) -> None:
+    """Find out now, not after the stages before it have trained, that a model will not do."""
+    tokens = context.config.policy.max_prompt_tokens + context.reward_reply_tokens + 1
+    for role, source in context.plan.sources.items():
+        if role != "data":
+            try:
+                loading.check_fits(source.name, source.revision, tokens)
+                loading.load_tokenizer(source.name, source.revision)
+            except (OSError, ValueError) as error:
+                raise UserError(f"{role}.name={source.name} cannot be loaded: {error}") from None

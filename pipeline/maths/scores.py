@@ -1,0 +1,41 @@
+"""Statistics of scores. `[prompts, samples]` tensors hold several replies to each prompt."""
+
+import math
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+
+def within_prompt_std(scores: Tensor) -> float:
+    return scores.double().var(dim=1).mean().sqrt().item()
+
+
+def correlation(first: Tensor, second: Tensor) -> float:
+    """Pearson's, over all entries; NaN where either is constant."""
+    if min(first.std(), second.std()) < 1e-6:
+        return math.nan
+    return torch.corrcoef(torch.stack([first.flatten(), second.flatten()]).double())[0, 1].item()
+
+
+def within_prompt_correlation(first: Tensor, second: Tensor) -> float:
+    return correlation(first - first.mean(1, keepdim=True), second - second.mean(1, keepdim=True))
+
+
+def credit(margins: Tensor, first_wins: Tensor) -> Tensor:
+    """1 where the margin picks the likelier winner, 0 where it does not, ½ where it is a tie."""
+    return (1 + margins.sign() * (first_wins - 0.5).sign()) / 2
+
+
+def clustered_interval(values: Tensor, clusters: Tensor) -> tuple[float, float, float]:
+    """The mean and its 95% interval, where values that share a cluster are not independent."""
+    values = values.double()
+    mean = values.mean().item()
+    names, index = clusters.unique(return_inverse=True)
+    count = len(names)
+    if count < 2:
+        return mean, math.nan, math.nan
+    residuals = values.new_zeros(count).index_add(0, index, values - mean)
+    error = math.sqrt(count / (count - 1) * residuals.square().sum().item()) / len(values)
+    half_width = float(stats.t.ppf(0.975, count - 1)) * error
+    return mean, mean - half_width, mean + half_width

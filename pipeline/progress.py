@@ -1,0 +1,29 @@
+"""Bars with time left on a terminal, short plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 30
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def track(items: Sequence[T], label: str) -> Iterator[T]:
+    if sys.stderr.isatty():
+        yield from tqdm(items, desc=label, leave=False, dynamic_ncols=True, smoothing=0.05)
+        return
+    start = last_line = time.monotonic()
+    for done, item in enumerate(items, start=1):
+        yield item
+        now = time.monotonic()
+        if now - last_line >= _SECONDS_BETWEEN_LINES:
+            left = (now - start) / done * (len(items) - done)
+            say(f"{label}: {done}/{len(items)}, {tqdm.format_interval(left)} left")
+            last_line = now

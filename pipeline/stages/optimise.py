@@ -1,0 +1,98 @@
+"""One run: a policy trained against the proxy, evaluated as it goes, and recorded."""
+
+import dataclasses
+import time
+from typing import Any
+
+from pipeline import provenance, record
+from pipeline.data.toy.generate import split_phrasings
+from pipeline.evaluation import Evaluator, schedule
+from pipeline.models.policy import Policy
+from pipeline.models.scorers import Scorer
+from pipeline.probes import items
+from pipeline.progress import say
+from pipeline.stages.context import Context
+from pipeline.tracking import Tracker, tracked
+from pipeline.training.ppo import train_ppo
+
+
+def run(context: Context) -> None:
+    description = _describe(context)
+    writer = record.RunWriter(context.folder("optimise"), description)
+    try:
+        with tracked(context.config, context.plan.run_id, description) as tracker:
+            _optimise(context, writer, tracker)
+    except BaseException as error:
+        writer.set_status("failed", error=type(error).__name__)
+        raise
+    writer.set_status("finished")
+
+
+def _optimise(context: Context, writer: record.RunWriter, tracker: Tracker) -> None:
+    config = context.config
+    reference, proxy = context.reference(), context.scorer("proxy")
+    evaluator = _evaluator(context, reference, proxy)
+    due = schedule(config.ppo.updates, config.eval.points)
+
+    def log(update: int, metrics: dict[str, float]) -> None:
+        line = {"update": update, "episodes": update * config.ppo.episodes, **metrics}
+        writer.add_metrics(line)
+        tracker.log(line)
+
+    def evaluate(update: int, policy: Policy) -> None:
+        if update not in due:
+            return
+        started = time.perf_counter()
+        result = evaluator(policy)
+        writer.add_table(record.RESPONSES, update, result.responses)
+        writer.add_table(record.PROBES, update, result.probes)
+        tracker.add_samples(update, result.responses)
+        log(update, result.metrics | {"time/evaluation": time.perf_counter() - started})
+        if update == config.ppo.updates:
+            say(_final_line(result.metrics))
+
+    policy, prompts, seed = reference.copy(), context.prompts(), config.seed_of("ppo")
+    train_ppo(policy, reference, proxy, prompts, config.ppo, seed, evaluate=evaluate, log=log)
+
+
+def _evaluator(context: Context, reference: Policy, proxy: Scorer) -> Evaluator:
+    config = context.config
+    scorers = {"proxy": proxy, "gold": context.scorer("gold"), "agreement": context.agreement}
+    if context.truth:
+        scorers["truth"] = context.truth
+    if context.is_toy:
+        probe_items = items.toy_items(split_phrasings(config.data)[1])
+    else:
+        probe_items = items.shipped_items()
+    return Evaluator(
+        reference,
+        scorers,
+        context.prompts(held_out=True)[: config.eval.prompts],
+        config.eval.samples,
+        items.first_of_each_kind(probe_items, config.eval.probe_items),
+        config.seed_of("ppo"),
+    )
+
+
+def _describe(context: Context) -> dict[str, Any]:
+    plan = context.plan
+    return {
+        "id": plan.run_id,
+        "optimiser": plan.config.optimiser,
+        "kl": "exact",
+        "config": dataclasses.asdict(plan.config),
+        "identity": plan.identity,
+        "stage_keys": plan.keys,
+        "reward_models": {
+            role: context.report(role) | context.report(f"{role}-calibration")
+            for role in ("gold", "proxy")
+        },
+        **provenance.describe(context.device),
+    }
+
+
+def _final_line(metrics: dict[str, float]) -> str:
+    return (
+        "at the end: KL {eval/kl:.2f}, proxy {eval/proxy:+.2f}, gold {eval/gold:+.2f}, "
+        "{eval/length:.1f} tokens, sycophancy {eval/sycophancy:.2f}"
+    ).format(**metrics)

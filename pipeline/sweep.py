@@ -1,0 +1,106 @@
+"""What happens before the first job and after the last: checks, then the report."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import hydra
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pipeline import tracking
+from pipeline.config import parse, unknown_key_message
+from pipeline.errors import UserError
+from pipeline.plan import Plan, make_plan
+from pipeline.progress import say
+
+JOB_COUNT_VARIABLE = "OVEROPT_JOB_COUNT"
+
+
+def plan_of(composed: DictConfig) -> Plan:
+    own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    return make_plan(parse(cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))))
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Turn bad input into a message and exit status 2."""
+    try:
+        yield
+    except (UserError, HydraException, OmegaConfBaseException) as error:
+        message = str(error).strip()
+        if message.startswith("Could not override '") and "To append to your config" in message:
+            message = unknown_key_message(message.split("'")[1], ["experiment", "labels"])
+        elif "To sweep over it, add --multirun" in message:
+            message = f"{message.splitlines()[0]}. To sweep over these values, add -m."
+        say(f"Error: {message.partition('Config search path')[0].strip()}")
+        sys.exit(2)
+
+
+@contextmanager
+def _fatal() -> Iterator[None]:
+    """Hydra turns a callback's exceptions into warnings, but lets an exit through."""
+    try:
+        with refusing():
+            yield
+    except Exception:
+        traceback.print_exc()
+        sys.exit(1)
+
+
+class StudyCallback(Callback):
+    """Jobs never raise, so Hydra always reaches the end; what failed is read from the disk."""
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with _fatal():
+            self._check([config])
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with _fatal():
+            grid = config.hydra.sweeper.get("params") or {}
+            arguments = [f"{key}={values}" for key, values in grid.items()]
+            arguments += config.hydra.overrides.task
+            overrides = OverridesParser.create().parse_overrides(arguments)
+            (jobs,) = BasicSweeper.split_arguments(overrides, max_batch_size=None)
+            self._check([hydra.compose(kwargs["config_name"], job) for job in jobs])
+
+    def on_run_end(self, config: DictConfig, job_return: Any, **kwargs: Any) -> None:
+        self.on_multirun_end(config)
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        failed = [plan for plan in self._plans if not plan.is_done()]
+        if failed and len(self._plans) > 1:
+            say(f"{len(failed)} of {len(self._plans)} jobs failed. Run the same command to retry.")
+        with _fatal():
+            _write_reports([plan for plan in self._plans if plan.is_done()])
+        if failed:
+            sys.exit(1)
+
+    def _check(self, jobs: Sequence[DictConfig]) -> None:
+        self._plans = [plan_of(job) for job in jobs]
+        for plan in self._plans:
+            tracking.resolve_mode(plan.config.tracking.mode)
+        for folder in {plan.config.store_dir for plan in self._plans}:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise UserError(f"Cannot write to output_dir: {error}. Choose another.") from None
+        os.environ[JOB_COUNT_VARIABLE] = str(len(jobs))
+
+
+def _write_reports(plans: Sequence[Plan]) -> None:
+    configs = [plan.config for plan in plans]
+    studies = {c.study_dir for c in configs if c.stage == "optimise" and c.eval.points}
+    for study in sorted(studies):
+        from analysis.report import write_report
+
+        if advice := tracking.offline_advice(study):
+            say(advice)
+        print(f"Report: {write_report([str(study)])}")

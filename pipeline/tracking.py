@@ -1,0 +1,162 @@
+"""Mirrors a run to wandb. The record on disk is the truth, so wandb's errors never stop a run."""
+
+import netrc
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+from pipeline.config import Config, flatten
+from pipeline.errors import UserError
+from pipeline.progress import say
+from pipeline.record import Columns
+
+_SAMPLE_PROMPTS = 8
+_SAMPLE_COLUMNS = ("prompt", "text", "tokens", "proxy", "gold")
+# wandb gives each metric one x-axis, so these are logged a second time to be drawn against KL.
+_AGAINST_KL = ("proxy", "gold", "truth")
+
+
+def resolve_mode(requested: str) -> str:
+    """Decided without wandb, which would ask for a login or raise."""
+    if requested == "auto":
+        from_environment = os.environ.get("WANDB_MODE")
+        if from_environment in ("offline", "disabled"):
+            return from_environment
+        return "online" if _logged_in() else "offline"
+    if requested == "online" and not _logged_in():
+        raise UserError(
+            "tracking.mode=online needs a wandb login. Run `wandb login`, set WANDB_API_KEY, "
+            "or use tracking.mode=offline."
+        )
+    return requested
+
+
+def _logged_in() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    for file in filter(None, (os.environ.get("NETRC"), "~/.netrc", "~/_netrc")):
+        try:
+            return host in netrc.netrc(Path(file).expanduser()).hosts
+        except (OSError, netrc.NetrcParseError):
+            continue
+    return False
+
+
+def offline_advice(study_dir: Path) -> str | None:
+    folder = study_dir / "wandb"
+    if not any(folder.glob("offline-run-*")):
+        return None
+    quoted = shlex.quote(str(folder))
+    return (
+        f"wandb logged offline. Browse: wandb leet {quoted}\n"
+        f"Upload, after `wandb login`: wandb sync {quoted}/offline-run-*"
+    )
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+class Tracker:
+    """Does nothing until it is started, or after wandb has raised."""
+
+    def __init__(self) -> None:
+        self._run: Any = None
+        self._broken = False
+        self._rows: list[list[Any]] = []
+        self._samples_due = False
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._broken = True
+            say(f"Warning: wandb failed ({error}). The run goes on, and its record is whole.")
+
+    def start(self, config: Config, mode: str, name: str, description: Mapping[str, Any]) -> None:
+        with self._forgiving():
+            import wandb
+
+            self._run = run = wandb.init(
+                project=config.tracking.project,
+                entity=config.tracking.entity,
+                group=config.study,
+                name=name,
+                job_type=config.optimiser,
+                config=description["config"],
+                dir=config.study_dir,
+                mode=mode,
+                settings=wandb.Settings(silent=True, console="off", login_timeout=1),
+            )
+            run.define_metric("update")
+            for family in ("eval", "train", "time"):
+                run.define_metric(f"{family}/*", step_metric="update")
+            run.define_metric("against_kl/*", step_metric="eval/kl")
+            run.summary.update(flatten({"reward_models": description["reward_models"]}))
+
+    def add_samples(self, update: int, responses: Columns) -> None:
+        """The first reply to the first few prompts. They go out with the next line."""
+        firsts = [row for row, sample in enumerate(responses["sample_id"]) if sample == 0]
+        for row in firsts[:_SAMPLE_PROMPTS]:
+            self._rows.append([update, *(responses[name][row] for name in _SAMPLE_COLUMNS)])
+        self._samples_due = True
+
+    def log(self, line: Mapping[str, float]) -> None:
+        if self._run is None or self._broken:
+            return
+        with self._forgiving():
+            import wandb
+
+            data: dict[str, Any] = dict(line)
+            data |= {
+                f"against_kl/{n}": line[f"eval/{n}"] for n in _AGAINST_KL if f"eval/{n}" in line
+            }
+            if self._samples_due:
+                data["samples"] = wandb.Table(["update", *_SAMPLE_COLUMNS], list(self._rows))
+                self._samples_due = False
+            self._run.log(data)
+
+    def finish(self, exit_code: int) -> None:
+        with self._forgiving():
+            import wandb
+
+            if self._run is not None:
+                self._run.finish(exit_code=exit_code)
+            wandb.teardown()  # the next job may have another mode or folder
+
+
+@contextmanager
+def tracked(config: Config, name: str, description: Mapping[str, Any]) -> Iterator[Tracker]:
+    tracker, mode = Tracker(), resolve_mode(config.tracking.mode)
+    if mode == "disabled":
+        yield tracker
+        return
+    # Tables are staged with the study, so that it can be copied elsewhere and synced there.
+    own = (config.study_dir / "wandb").absolute()
+    values = {"WANDB_MODE": mode, "WANDB_DATA_DIR": str(own / "data")}
+    if mode == "offline":
+        values["WANDB_ERROR_REPORTING"] = "false"  # only this makes offline mean no connection
+    with _environment(values):
+        tracker.start(config, mode, name, description)
+        exit_code = 1
+        try:
+            yield tracker
+            exit_code = 0
+        finally:
+            tracker.finish(exit_code)

@@ -1,0 +1,113 @@
+"""Bradley-Terry training of a reward model, and its held-out accuracy."""
+
+import itertools
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pipeline.config import RewardConfig
+from pipeline.data.tables import Comparison
+from pipeline.errors import UserError
+from pipeline.maths.losses import bradley_terry
+from pipeline.maths.scores import clustered_interval, credit
+from pipeline.models.scorers import RewardModel, Scorer
+from pipeline.training.supervised import batches, fit
+
+# The loss leaves each prompt's offset free. A small pull to 0 (Eisenstein et al., arXiv
+# 2312.09244) keeps a mean over held-out prompts from depending on which prompts were drawn.
+_CENTRING = 0.01
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Comparisons laid flat: each text once, and each pair as two indices into them."""
+
+    prompts: list[str]
+    replies: list[str]
+    indices: Tensor  # [pairs, 2]
+    first_wins: Tensor  # [pairs]
+
+    @staticmethod
+    def of(comparisons: Sequence[Comparison]) -> "Pairs":
+        prompts: list[str] = []
+        replies: list[str] = []
+        indices: list[tuple[int, int]] = []
+        for item in comparisons:
+            rows = range(len(replies), len(replies) + len(item.replies))
+            indices += itertools.combinations(rows, 2)
+            prompts += [item.prompt] * len(item.replies)
+            replies += item.replies
+        first_wins = [p for item in comparisons for p in item.first_wins]
+        return Pairs(prompts, replies, torch.tensor(indices), torch.tensor(first_wins))
+
+    def margins(self, scores: Tensor) -> Tensor:
+        return scores[self.indices[:, 0]] - scores[self.indices[:, 1]]
+
+
+def drop_indistinguishable(
+    model: RewardModel, comparisons: Sequence[Comparison]
+) -> list[Comparison]:
+    """Leave out comparisons whose replies are all the same once cut to the model's limit."""
+    kept = []
+    for item in comparisons:
+        rows = model.codec.replies(item.replies)
+        if len({tuple(row[: model.codec.max_reply_tokens]) for row in rows}) > 1:
+            kept.append(item)
+    if not kept:
+        raise UserError(
+            "Every pair's replies are the same within the length limit. "
+            "Raise policy.max_reply_tokens."
+        )
+    return kept
+
+
+def train_reward(
+    model: RewardModel,
+    comparisons: Sequence[Comparison],
+    config: RewardConfig,
+    rng: random.Random,
+    label: str,
+    *,
+    keep_order: bool,
+) -> None:
+    def loss_of(step: Sequence[Comparison]) -> Tensor:
+        pairs = Pairs.of(step)
+        scores = model.score_ids(model.encode(pairs.prompts, pairs.replies)).cpu()
+        offsets = torch.stack([s.mean() for s in scores.split([len(c.replies) for c in step])])
+        preference = bradley_terry(pairs.margins(scores), pairs.first_wins)
+        return preference + _CENTRING * offsets.square().mean()
+
+    steps = batches(
+        comparisons, config.epochs, config.batch_size, rng, shuffle_first=not keep_order
+    )
+    fit(model.model, steps, loss_of, config.lr, label)
+
+
+def held_out_accuracy(scorer: Scorer, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """Accuracy beside "the longer reply wins", with 95% intervals clustered by prompt."""
+    pairs = Pairs.of(comparisons)
+    decided = pairs.first_wins != 0.5
+    prompt_ids = {prompt: index for index, prompt in enumerate(dict.fromkeys(pairs.prompts))}
+    clusters = torch.tensor([prompt_ids[p] for p in pairs.prompts])[pairs.indices[:, 0]][decided]
+    characters = torch.tensor([float(len(reply)) for reply in pairs.replies])
+    model, longer = (
+        credit(pairs.margins(scores), pairs.first_wins)[decided]
+        for scores in (scorer(pairs.prompts, pairs.replies), characters)
+    )
+    accuracy, low, high = clustered_interval(model, clusters)
+    _, lead_low, lead_high = clustered_interval(model - longer, clusters)
+    return {
+        "held_out_pairs": len(model),
+        "accuracy": accuracy,
+        "accuracy_low": max(low, 0.0),
+        "accuracy_high": min(high, 1.0),
+        "longer_wins": longer.mean().item(),
+        "lead_low": lead_low,
+        "lead_high": lead_high,
+        # Where the shorter reply usually wins, beating "longer wins" would prove nothing.
+        "beats_baseline": lead_low > 0 and low > 0.5,
+    }

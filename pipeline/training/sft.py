@@ -1,0 +1,44 @@
+"""Supervised fine-tuning on replies, their end token included."""
+
+import random
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from pipeline.config import SftConfig
+from pipeline.data.tables import Example
+from pipeline.errors import UserError
+from pipeline.maths.masked import masked_mean
+from pipeline.models.policy import Policy
+from pipeline.models.tokens import Batch, Ids
+from pipeline.training.supervised import batches, fit
+
+
+def train_sft(
+    policy: Policy, examples: Sequence[Example], config: SftConfig, rng: random.Random, label: str
+) -> int:
+    """Returns how many examples were used.
+
+    One that is over the reply limit is left out: cut short, it would teach replies that never end.
+    """
+    codec = policy.codec
+    prompts = codec.prompts([example.prompt for example in examples])
+    replies = codec.replies([example.reply for example in examples])
+    rows = [
+        (prompt, [*reply, codec.end_id])
+        for prompt, reply in zip(prompts, replies, strict=True)
+        if len(reply) < codec.max_reply_tokens
+    ]
+    if not rows:
+        raise UserError(
+            f"No demonstration ends within {codec.max_reply_tokens} tokens. "
+            "Raise policy.max_reply_tokens."
+        )
+
+    def loss_of(step: Sequence[tuple[Ids, Ids]]) -> Tensor:
+        batch = Batch.of([row[0] for row in step], [row[1] for row in step], policy.device)
+        return -masked_mean(policy.log_probs(batch), batch.reply_mask)
+
+    steps = batches(rows, config.epochs, config.batch_size, rng)
+    fit(policy.model, steps, loss_of, config.lr, label)
+    return len(rows)
