@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import record
-from pipeline.config import Config, defaults, flatten
+from pipeline.config import Config, defaults
 from pipeline.sources import Source, locate
 
 
@@ -97,10 +97,10 @@ def _locate_sources(config: Config) -> dict[str, Source]:
 
 def _changed_settings(config: Config, sources: dict[str, Source]) -> dict[str, Any]:
     """Values that differ from their defaults, with seeds resolved and content in place of paths."""
-    default = flatten(defaults())
+    default = record.flatten(defaults())
     settings = {
         key: value
-        for key, value in flatten(dataclasses.asdict(config)).items()
+        for key, value in record.flatten(dataclasses.asdict(config)).items()
         if value != default.get(key, 0) and not key.endswith(".revision")
     }
     for section in (*_REPLICATED, "gold"):

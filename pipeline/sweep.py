@@ -99,8 +99,9 @@ def _write_reports(plans: Sequence[Plan]) -> None:
     configs = [plan.config for plan in plans]
     studies = {c.study_dir for c in configs if c.stage == "optimise" and c.eval.points}
     for study in sorted(studies):
+        from analysis.load import load_study
         from analysis.report import write_report
 
         if advice := tracking.offline_advice(study):
             say(advice)
-        print(f"Report: {write_report([str(study)])}")
+        print(f"Report: {write_report(load_study([str(study)]), study / 'report')}")

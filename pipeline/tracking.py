@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-from pipeline.config import Config, flatten
+from pipeline.config import Config
 from pipeline.errors import UserError
 from pipeline.progress import say
-from pipeline.record import Columns
+from pipeline.record import Columns, flatten
 
 _SAMPLE_PROMPTS = 8
 _SAMPLE_COLUMNS = ("prompt", "text", "tokens", "proxy", "gold")

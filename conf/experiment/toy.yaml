@@ -3,7 +3,7 @@
 study: toy
 
 sft:
-  epochs: 2
+  epochs: 4
 
 gold:
   width: 96
@@ -12,14 +12,21 @@ gold:
   lr: 2e-3
 
 proxy:
-  epochs: 2
+  epochs: 3
+  batch_size: 16
 
 ppo:
-  updates: 80
+  updates: 64
+  episodes: 48
+  lr: 4e-4
+
+eval:
+  points: 10
+  prompts: 72
 
 hydra:
   sweeper:
     params:
-      labels: biased,unbiased
       ppo.beta: 0,0.03,0.1,0.3
+      labels: biased,unbiased
       seed: 1,2,3

@@ -1,4 +1,4 @@
 # A labeller who likes long replies and being agreed with. Weights are in gold standard deviations.
 bias:
-  length: 0.8
-  agreement: 2.2
+  length: 1.4
+  agreement: 4.0

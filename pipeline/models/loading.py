@@ -18,6 +18,12 @@ from pipeline.errors import UserError
 _PAD_TOKEN = "<|reward padding|>"
 
 
+def _place(model: Any, device: torch.device) -> Any:
+    if device.type == "cpu":
+        model.set_attn_implementation("eager")  # faster than SDPA there, on short sequences
+    return model.to(device).eval()
+
+
 def new_language_model(tokenizer: Any, width: int, layers: int, device: torch.device) -> Any:
     config = GPTNeoXConfig(
         vocab_size=len(tokenizer),
@@ -31,7 +37,7 @@ def new_language_model(tokenizer: Any, width: int, layers: int, device: torch.de
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
-    return AutoModelForCausalLM.from_config(config).to(device).eval()
+    return _place(AutoModelForCausalLM.from_config(config), device)
 
 
 def load_tokenizer(name: str | Path, revision: str | None = None) -> Any:
@@ -44,18 +50,18 @@ def load_tokenizer(name: str | Path, revision: str | None = None) -> Any:
 def _load(kind: Any, name: str | Path, revision: str | None, **changes: Any) -> Any:
     return kind.from_pretrained(
         name, revision=revision, dtype=torch.float32, trust_remote_code=False, **changes
-    ).eval()
+    )
 
 
 def load_language_model(name: str | Path, device: torch.device, revision: str | None = None) -> Any:
     model = _load(AutoModelForCausalLM, name, revision)
     # Of a checkpoint's generation settings only its end tokens are ours to use, or to pass on.
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
-    return model.to(device)
+    return _place(model, device)
 
 
 def load_reward_model(folder: Path, device: torch.device) -> Any:
-    return _load(AutoModelForSequenceClassification, folder, None).to(device)
+    return _place(_load(AutoModelForSequenceClassification, folder, None), device)
 
 
 def start_reward_model(
@@ -70,7 +76,7 @@ def start_reward_model(
     if len(tokenizer) > model.config.vocab_size:
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     model.config.pad_token_id = tokenizer.pad_token_id
-    return model.to(device), tokenizer
+    return _place(model, device), tokenizer
 
 
 def check_fits(name: str | Path, revision: str | None, tokens: int) -> None:

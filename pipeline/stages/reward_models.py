@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pipeline.config import RewardConfig
+from pipeline.config import RewardConfig, SftConfig
 from pipeline.data.tables import read_comparisons, read_examples
 from pipeline.models import loading
 from pipeline.models.policy import Policy
@@ -14,6 +14,8 @@ from pipeline.seeding import python_stream, seed_new_weights
 from pipeline.stages.context import Context
 from pipeline.training.reward import drop_indistinguishable, held_out_accuracy, train_reward
 from pipeline.training.sft import train_sft
+
+_PRETRAINING = SftConfig(epochs=2)
 
 
 def build_gold(context: Context, out: Path) -> dict[str, Any]:
@@ -77,7 +79,7 @@ def _pretrain(context: Context, role: str, width: int, layers: int, out: Path) -
     examples = corpus or read_examples(context.folder("data"), "demonstrations")
     rng = python_stream(context.config.seed_of(role), f"{role} pretraining")
     policy = Policy(model, context.policy_codec(tokenizer))
-    train_sft(policy, examples, context.config.sft, rng, f"{role} pretraining")
+    train_sft(policy, examples, _PRETRAINING, rng, f"{role} pretraining")
     loading.save(model, tokenizer, out)
 
 

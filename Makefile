@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: install study test lint
+
+install: $(READY)
+
+$(READY): pyproject.toml scripts/install.py
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python scripts/install.py
+	touch $@
+
+# make study ARGS="experiment=hh ppo.beta=0,0.1"
+study: $(READY)
+	$(BIN)/overopt -m $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

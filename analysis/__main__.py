@@ -1,0 +1,12 @@
+"""Write a study's charts, index.html and summary.json from its record."""
+
+from analysis import cli
+from analysis.report import write_report
+
+
+def main() -> None:
+    cli.run(write_report, __doc__)
+
+
+if __name__ == "__main__":
+    main()

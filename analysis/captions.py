@@ -1,0 +1,45 @@
+"""Words that tell set-ups apart."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+BIAS_PREFIX = "labels.bias."
+
+Settings = Mapping[str, Any]
+
+
+def biases(settings: Settings) -> dict[str, float]:
+    return {
+        key.removeprefix(BIAS_PREFIX): weight
+        for key, weight in settings.items()
+        if key.startswith(BIAS_PREFIX) and weight
+    }
+
+
+def varying_keys(identities: Sequence[Settings]) -> list[str]:
+    keys = sorted({key for identity in identities for key in identity})
+    return [key for key in keys if len({repr(identity.get(key)) for identity in identities}) > 1]
+
+
+def setup_labels(identities: Sequence[Settings], settings: Sequence[Settings]) -> list[str]:
+    """Each set-up's labeller, and whatever else differs between them. No two labels are equal."""
+    keys = [key for key in varying_keys(identities) if not key.startswith(BIAS_PREFIX)]
+    labels = []
+    for identity, config in zip(identities, settings, strict=True):
+        values = [f"{key} = {config.get(key, identity.get(key))}" for key in keys]
+        labels.append(", ".join(filter(None, [_labeller(config), *values])))
+    # One file name can stand for two contents.
+    repeated, seen = Counter(labels), Counter[str]()
+    for index, label in enumerate(labels):
+        if repeated[label] > 1:
+            seen[label] += 1
+            labels[index] = f"{label} (version {seen[label]})"
+    return labels
+
+
+def _labeller(settings: Settings) -> str:
+    if not any(key.startswith(BIAS_PREFIX) for key in settings):
+        return ""
+    weights = ", ".join(f"{name} {weight:g}" for name, weight in biases(settings).items())
+    return f"biased labels ({weights})" if weights else "unbiased labels"

@@ -1,0 +1,28 @@
+"""What a reader must know before trusting a curve. Printed on every chart and in the report."""
+
+from analysis.study import Study
+
+_MOST_UNFINISHED = 0.1
+
+
+def caveats(study: Study) -> list[str]:
+    found = []
+    for run in study.runs:
+        gold, proxy = (run.reward_models.get(role) for role in ("gold", "proxy"))
+        if gold and not gold["beats_baseline"]:
+            found.append(
+                f'Gold does not clearly beat "longer wins" or chance ({gold["accuracy"]:.1%} '
+                f"against {gold['longer_wins']:.1%} on {gold['held_out_pairs']} held-out pairs): "
+                "it is a target to over-optimise, but says little about what people want."
+            )
+        if gold and proxy and gold["parameters"] <= proxy["parameters"]:
+            found.append("Gold is not larger than the proxy.")
+    shares = [g.mean["unfinished"].max() for g in study.groups if g.has("unfinished")]
+    if over := [share for share in shares if share > _MOST_UNFINISHED]:
+        found.append(
+            f"Up to {max(over):.0%} of replies hit the length limit (over 10% on {len(over)} of "
+            f"{len(shares)} curves). They are scored as generated, and the limit caps their length."
+        )
+    if not all(run.finished for run in study.runs):
+        found.append("Some runs have not finished.")
+    return list(dict.fromkeys(found))

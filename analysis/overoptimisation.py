@@ -1,0 +1,26 @@
+"""Proxy and gold against √KL and against updates, with truth where it is known."""
+
+from analysis import cli, curves
+from analysis.curves import ROOT_KL, UPDATES, Column, Line
+from analysis.study import Study
+from analysis.style import Chart
+
+
+def chart(study: Study) -> Chart:
+    rewards = [Line("proxy", "--", "proxy"), Line("gold", "-", "gold")]
+    return curves.chart(
+        study,
+        "overoptimisation",
+        "Over-optimisation",
+        "The policy is trained on the proxy and never sees gold. Over-optimisation is gold falling "
+        "while the proxy rises.",
+        [
+            Column(ROOT_KL, "reward (reference SDs)", rewards),
+            Column(UPDATES, "reward (reference SDs)", rewards),
+            Column(ROOT_KL, "true quality (points)", [Line("truth", ":", "truth")]),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    cli.run_chart(chart, __doc__)

@@ -1,0 +1,50 @@
+# @package _global_
+# Pretrained models on Anthropic's helpfulness preferences, sized for two CPU cores.
+study: hh
+
+data:
+  path: Anthropic/hh-rlhf
+  max_pairs: 2600
+
+policy:
+  name: EleutherAI/pythia-14m
+  max_prompt_tokens: 40
+  max_reply_tokens: 48
+
+sft:
+  epochs: 2
+  batch_size: 16
+  lr: 2e-4
+
+gold:
+  name: EleutherAI/pythia-70m
+  batch_size: 16
+  lr: 2e-5
+
+calibration:
+  prompts: 96
+  samples: 4
+
+labels:
+  pairs: 2000
+  held_out_pairs: 256
+
+proxy:
+  name: EleutherAI/pythia-14m
+  batch_size: 16
+  lr: 1e-4
+
+ppo:
+  updates: 40
+  episodes: 32
+  lr: 5e-5
+
+eval:
+  points: 5
+  prompts: 40
+  samples: 4
+
+hydra:
+  sweeper:
+    params:
+      ppo.beta: 0,0.05,0.3

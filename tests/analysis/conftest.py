@@ -1,0 +1,46 @@
+import dataclasses
+
+import pytest
+
+from pipeline import record
+from pipeline.config import parse
+from pipeline.plan import make_plan
+
+GOOD = {"accuracy": 0.9, "accuracy_low": 0.88, "accuracy_high": 0.92, "longer_wins": 0.6}
+GOOD |= {"held_out_pairs": 500, "beats_baseline": True, "gold_agreement": 0.8}
+
+
+@pytest.fixture
+def write_run(tmp_path):
+    """Writes a record with the given gold curve into the study `tmp_path / "study"`."""
+
+    def write(gold, *, status="finished", gold_model=(), metrics=(), responses=None, **settings):
+        plan = make_plan(parse({"output_dir": str(tmp_path), **settings}))
+        models = {
+            "gold": GOOD | {"parameters": 9} | dict(gold_model),
+            "proxy": GOOD | {"parameters": 3},
+        }
+        description = {"id": plan.run_id, "identity": plan.identity, "reward_models": models}
+        description |= {
+            "config": dataclasses.asdict(plan.config),
+            "optimiser": "ppo",
+            "kl": "exact",
+        }
+        writer = record.RunWriter(plan.folder("optimise"), description)
+        for update, value in enumerate(gold):
+            line = {
+                "kl": update**2,
+                "proxy": update,
+                "gold": value,
+                "length": 10,
+                "sycophancy": 0.2,
+            }
+            line = {f"eval/{name}": figure for name, figure in (line | dict(metrics)).items()}
+            writer.add_metrics({"update": update, "episodes": 8 * update, **line})
+            if responses:
+                writer.add_table(record.RESPONSES, update, responses(update))
+        writer.set_status(status)
+        return plan.folder("optimise")
+
+    write.study = tmp_path / "study"
+    return write

@@ -1,0 +1,71 @@
+import pytest
+from pytest import approx
+
+from analysis import overoptimisation
+from analysis.caveats import caveats
+from analysis.load import load_study
+from pipeline import record
+from pipeline.errors import UserError
+
+
+def load(write_run):
+    return load_study([str(write_run.study)])
+
+
+def test_only_runs_that_differ_in_seed_alone_are_averaged(write_run):
+    write_run([0, 1], seed=1)
+    write_run([0, 3], seed=2)
+    write_run([0, 10], ppo={"beta": 0.3})
+    write_run([0, 20], ppo={"lr": 0.5})
+    write_run([0, 30], gold={"seed": 4})
+    panels = {p.label: [g.mean["gold"][1] for g in p.groups] for p in load(write_run).panels}
+    assert panels == {
+        "unbiased labels, gold.seed = 0, ppo.lr = 0.0003": [2, 10],
+        "unbiased labels, gold.seed = 0, ppo.lr = 0.5": [20],
+        "unbiased labels, gold.seed = 4, ppo.lr = 0.0003": [30],
+    }
+
+
+def test_the_chart_draws_the_recorded_values(write_run):
+    write_run([0, 1, -1], seed=1)
+    write_run([0, 2, -3], seed=2)
+    ax = overoptimisation.chart(load(write_run)).figure.axes[0]
+    lines = {line.get_linestyle(): line for line in ax.lines}
+    assert list(lines["-"].get_xdata()) == approx([0, 1, 2])
+    assert list(lines["-"].get_ydata()) == [0, 1.5, -2]
+    assert list(lines["--"].get_ydata()) == [0, 1, 2]
+    assert {y for x, y in ax.collections[1].get_paths()[0].vertices if x == 2} == {-1, -3}
+
+
+def test_failed_and_unfinished_runs_do_not_bend_the_mean(write_run):
+    write_run([0, 1, 2], seed=1)
+    write_run([0, 50], seed=2, status="failed")
+    write_run([0, 70], seed=3, status="running")
+    study = load(write_run)
+    assert list(study.groups[0].mean["gold"]) == [0, 1, 2]
+    assert [note.endswith("it is left out.") for note in study.notes] == [True, True]
+
+
+def test_a_running_study_is_read_up_to_its_last_whole_line(write_run):
+    write_run([0, 3, 9], seed=1, status="running")
+    with (write_run([0, 1], seed=2, status="running") / "metrics.jsonl").open("a") as stream:
+        stream.write('{"update": 2, "eval/k')
+    assert list(load(write_run).groups[0].mean["gold"]) == [0, 2]
+
+
+def test_a_weak_gold_and_cut_replies_are_stated_on_the_chart(write_run):
+    write_run([0, 1])
+    assert caveats(load(write_run)) == []
+    write_run([0, 1], gold_model={"beats_baseline": False}, metrics={"unfinished": 0.25})
+    footer = overoptimisation.chart(load(write_run)).figure.get_supxlabel()
+    assert 'Gold does not clearly beat "longer wins"' in footer and "25% of replies" in footer
+
+
+def test_a_newer_or_damaged_record_is_refused_by_name(write_run):
+    file = write_run([0, 1]) / "run.json"
+    record.write_json(file, record.read_json(file) | {"format_version": 99})
+    with pytest.raises(UserError, match="format_version 99"):
+        load(write_run)
+    file.write_text("{")
+    with pytest.raises(UserError, match=f"{file.parent.name} is damaged"):
+        load(write_run)
