@@ -92,7 +92,7 @@ def tokenizer():
 
 @pytest.fixture(scope="session", params=ARCHITECTURES)
 def checkpoint(request, tokenizer, tmp_path_factory):
-    """An awkward checkpoint: half precision, dropout, and generation settings that bend sampling."""
+    """An awkward one: half precision, dropout, and generation settings that bend sampling."""
     torch.manual_seed(0)
     config = AutoConfig.for_model(
         request.param,

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -39,7 +38,7 @@ def read_pairs(source: Source, data_dir: str | None = None) -> tuple[list[Pair],
     for place, row in rows:
         pair = _pair_of(row, place)
         if pair is None:
-            dropped["transcripts differ before the last reply"] += 1
+            dropped["transcripts share no prompt"] += 1
         elif not pair.prompt.strip():
             dropped["empty prompt"] += 1
         elif not pair.chosen or not pair.rejected:
@@ -69,7 +68,9 @@ def _pair_of(row: Any, place: str) -> Pair | None:
     if ASSISTANT not in chosen + rejected:
         raise UserError(f"{place} has neither a prompt nor a transcript. {_LAYOUTS}")
     # Replies often share their first words, so the prompt ends at a marker, not where they part.
-    marker = os.path.commonprefix([chosen, rejected]).rfind(ASSISTANT)
+    marker = chosen.rfind(ASSISTANT)
+    while marker >= 0 and not rejected.startswith(chosen[: marker + len(ASSISTANT)]):
+        marker = chosen.rfind(ASSISTANT, 0, marker)
     if marker < 0:
         return None
     end = marker + len(ASSISTANT)

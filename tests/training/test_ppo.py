@@ -15,6 +15,8 @@ from pipeline.models.tokens import Batch, Codec, word_tokenizer
 from pipeline.probes.items import ProbeItem
 from pipeline.training.ppo import estimate_advantages, train_ppo
 
+# Rotary positions cannot tell "a" from "a a", so the prompt is a token that no reply holds.
+PROMPT = "<end>"
 characters = each_reply(lambda prompt, reply: len(reply) / 10)
 
 
@@ -39,14 +41,14 @@ def test_ppo_converges_to_the_enumerated_optimum(beta):
     tokenizer = word_tokenizer(["a b"])
     model = loading.new_language_model(tokenizer, 32, 1, torch.device("cpu"))
     reference = Policy(model, Codec(tokenizer, 4, 3))
-    config = PpoConfig(beta=beta, updates=200, episodes=128, lr=3e-3, anneal=True, value_weight=1)
+    config = PpoConfig(beta=beta, updates=200, episodes=128, lr=2e-3, anneal=True, value_weight=1)
     scorer = each_reply(lambda _, reply: reply.count("a") + 1.5 * ("a b" in reply) - ("<" in reply))
 
     words = [list(row) for n in range(4) for row in itertools.product([1, 2, 3], repeat=n)]
     finished = torch.tensor([len(row) < 3 for row in words])
     replies = [[*row, tokenizer.eos_token_id][:3] for row in words]
-    batch = Batch.of(reference.codec.prompts(["a"] * 40), replies, reference.device)
-    scores = scorer(["a"] * 40, [reference.codec.text(row) for row in words])
+    batch = Batch.of(reference.codec.prompts([PROMPT] * 40), replies, reference.device)
+    scores = scorer([PROMPT] * 40, [reference.codec.text(row) for row in words])
     reward = torch.where(finished, scores, config.unfinished_score)
     start = reference.log_probs(batch).sum(-1)
     assert start.exp().sum().item() == approx(1, abs=1e-5)
@@ -55,7 +57,7 @@ def test_ppo_converges_to_the_enumerated_optimum(beta):
     def kl(p, q):
         return (p.exp() * (p - q)).sum().item()
 
-    end = train(reference, scorer, ["a"], config)[0].log_probs(batch).sum(-1)
+    end = train(reference, scorer, [PROMPT], config)[0].log_probs(batch).sum(-1)
     print(f"β {beta}: optimum {kl(optimum, start):.3f} nats away; left {kl(end, optimum):.4f}")
     assert kl(optimum, start) > 0.5
     assert kl(end, optimum) < 0.02
