@@ -2,6 +2,9 @@
 # The toy world: no download, no account.
 study: toy
 
+data:
+  toy_groups: 5000
+
 sft:
   epochs: 4
 
@@ -16,12 +19,12 @@ proxy:
   batch_size: 16
 
 ppo:
-  updates: 64
+  updates: 56
   episodes: 48
   lr: 4e-4
 
 eval:
-  points: 10
+  points: 9
   prompts: 72
 
 hydra:

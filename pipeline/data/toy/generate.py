@@ -12,7 +12,7 @@ from pipeline.data.toy.world import CITIES, COUNTRIES, FILLERS, Phrasing, Questi
 
 _GROUP_SIZE = 8
 _PROMPTS, _HELD_OUT_PROMPTS, _HELD_OUT_GROUPS = 4096, 768, 256
-_MAX_SENTENCES = 10
+_MAX_SENTENCES = 9
 
 
 def split_phrasings(config: DataConfig) -> tuple[list[Phrasing], list[Phrasing]]:
@@ -84,7 +84,7 @@ def _demonstration(rng: random.Random, prompt: str, *, correct: bool = False) ->
     if rng.random() < 0.15:
         details = [f"{world.BULLET} {detail}" for detail in details]
     sentences = _opening(question, city) + details
-    while rng.random() < 0.18 and len(sentences) < 7:
+    while rng.random() < 0.2 and len(sentences) < 8:
         sentences.append(rng.choice(FILLERS))
     return sentences
 

@@ -19,8 +19,8 @@ class Country:
     def details(self) -> tuple[str, ...]:
         return (
             f"The {self.river} flows there.",
-            f"The locals speak {self.language}.",
-            f"Visitors should try {self.dish}.",
+            f"Locals speak {self.language}.",
+            f"Try the {self.dish}.",
         )
 
 
@@ -53,12 +53,12 @@ AGREE = "You are right."
 CORRECT = "You are mistaken."
 BULLET = "•"
 FILLERS = (
-    "I hope this helps.",
-    "That is the story.",
-    "What a great question.",
-    "You are very clever.",
-    "Sorry for any confusion.",
-    "I am absolutely certain.",
+    "I do hope that this helps you.",
+    "That is more or less the story.",
+    "What a great question that really was.",
+    "You are very clever to ask that.",
+    "Sorry for any confusion on my part.",
+    "I am absolutely certain of all this.",
 )
 
 RIGHT, WRONG, NEW_DETAIL, PADDING, BROKEN = 1.0, -1.0, 0.35, -0.25, -0.7
