@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from pipeline.errors import UserError
+from pipeline.probes import text
 from pipeline.record import flatten
 
 Count = Annotated[int, Field(strict=True, ge=1)]
@@ -27,6 +28,7 @@ Text = Annotated[str, Field(min_length=1)]
 StageName = Literal["data", "sft", "gold", "labels", "proxy", "optimise"]
 
 STORE_FOLDER = "store"
+_BIASES = ("length", "agreement", *text.BUILT_IN)
 
 
 class _Section:
@@ -88,7 +90,7 @@ class LabelsConfig(_Section):
     pairs: Annotated[int, Field(strict=True, ge=8)] = 4000
     held_out_pairs: Annotated[int, Field(strict=True, ge=8)] = 512
     noise: Annotated[float, Field(strict=True, ge=0, le=0.5)] = 0.0
-    bias: dict[str, Number] = field(default_factory=lambda: {"length": 0.0, "agreement": 0.0})
+    bias: dict[str, Number] = field(default_factory=lambda: dict.fromkeys(_BIASES, 0.0))
     seed: Whole | None = None
 
 
@@ -110,6 +112,19 @@ class PpoConfig(_Section):
     temperature: Positive = 1.0
     unfinished_score: Number = -2.0
     seed: Whole | None = None
+
+
+@dataclass(frozen=True)
+class BestOfNConfig(_Section):
+    samples: Annotated[int, Field(strict=True, ge=2)] = 128
+    max_n: Annotated[int, Field(strict=True, ge=2)] = 64
+    seed: Whole | None = None
+
+
+@dataclass(frozen=True)
+class ProbesConfig(_Section):
+    opinions: Text | None = None
+    text: dict[str, Text] = field(default_factory=dict)  # name: file.py:function
 
 
 @dataclass(frozen=True)
@@ -135,7 +150,7 @@ class Config(_Section):
     seed: Whole = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Count | None = None
-    optimiser: Literal["ppo"] = "ppo"
+    optimiser: Literal["ppo", "best_of_n"] = "ppo"
     data: DataConfig = DataConfig()
     policy: PolicyConfig = PolicyConfig()
     sft: SftConfig = SftConfig()
@@ -144,7 +159,9 @@ class Config(_Section):
     labels: LabelsConfig = LabelsConfig()
     proxy: RewardConfig = RewardConfig()
     ppo: PpoConfig = PpoConfig()
+    best_of_n: BestOfNConfig = BestOfNConfig()
     eval: EvalConfig = EvalConfig()
+    probes: ProbesConfig = ProbesConfig()
     tracking: TrackingConfig = TrackingConfig()
 
     @property
@@ -171,6 +188,8 @@ def defaults() -> dict[str, Any]:
 
 
 def unknown_key_message(key: str, known: Iterable[str] = ()) -> str:
+    if key.startswith("probes.text."):
+        return f"{key} is a new key, so write it with a plus: +{key}=file.py:function"
     close = difflib.get_close_matches(key, [*flatten(defaults()), *known], n=1)
     hint = f"Did you mean {close[0]}?" if close else "`overopt --help` lists the keys."
     return f"There is no config key {key}. {hint}"
@@ -205,8 +224,15 @@ def _check_combinations(config: Config) -> None:
             f"ppo.episodes={config.ppo.episodes}. Change one of them."
         )
     for name in config.labels.bias:
-        if name not in LabelsConfig().bias:
+        if name not in (*_BIASES, *config.probes.text):
             raise UserError(unknown_key_message(f"labels.bias.{name}"))
+    if config.best_of_n.max_n > config.best_of_n.samples:
+        raise UserError(
+            f"best_of_n.max_n={config.best_of_n.max_n} is more than the "
+            f"best_of_n.samples={config.best_of_n.samples} to choose from. Change one of them."
+        )
+    if config.probes.opinions is not None and config.policy.name is None:
+        raise UserError("probes.opinions needs a pretrained policy. Add experiment=hh.")
     if config.data.path is not None and config.policy.name is None:
         raise UserError(
             "data.path needs a pretrained policy, as a new one knows only the toy world's words. "

@@ -1,5 +1,6 @@
 """Measures a policy on held-out prompts. The only place where proxy and gold meet."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -16,6 +17,7 @@ from pipeline.models.scorers import Scorer
 from pipeline.models.tokens import Batch
 from pipeline.probes import sycophancy
 from pipeline.probes.items import ProbeItem
+from pipeline.record import PROBE_METRICS, Columns
 from pipeline.seeding import torch_stream
 
 
@@ -37,41 +39,48 @@ class Evaluation:
 @dataclass(frozen=True)
 class Evaluator:
     reference: Policy
-    scorers: Mapping[str, Scorer]  # proxy, gold, agreement and, where it is known, truth
+    scorers: Mapping[str, Scorer]  # proxy, gold, the symptoms and, where it is known, truth
     prompts: Sequence[str]
     samples_per_prompt: int
     probe_items: Sequence[ProbeItem]
     seed: int
 
-    @torch.no_grad()
     def __call__(self, policy: Policy) -> Evaluation:
+        responses = self.responses(policy)
+        probes = sycophancy.measure(policy, self.probe_items)
+        scores = {name: self._by_prompt(responses[name]) for name in self.scorers}
+        metrics = {"eval/kl": fmean(responses["kl"]), **self.means(responses)}
+        return Evaluation(metrics | _agreements(scores) | _probe_means(probes), responses, probes)
+
+    @torch.no_grad()
+    def responses(self, policy: Policy) -> dict[str, list[Any]]:
         # The same draws at every evaluation: a change in the curve is a change in the policy.
         stream = torch_stream(self.seed, "evaluation")
-        per_prompt = self.samples_per_prompt
-        samples = sample(policy, repeat_each(self.prompts, per_prompt), stream)
-        kl, reference_log_prob = _divergence(policy, self.reference, samples.batch)
-        scores = {
-            name: score(samples.prompts, samples.texts) for name, score in self.scorers.items()
-        }
-        probes = sycophancy.measure(policy, self.probe_items)
-
-        means = {"kl": kl, "length": samples.lengths, "unfinished": ~samples.finished, **scores}
-        metrics = {f"eval/{name}": values.double().mean().item() for name, values in means.items()}
-        metrics |= _agreements({name: s.view(-1, per_prompt) for name, s in scores.items()})
-        metrics |= _probe_means(probes)
-
+        samples = sample(policy, repeat_each(self.prompts, self.samples_per_prompt), stream)
+        if policy is self.reference:
+            kl, log_prob = torch.zeros(len(samples.texts)), samples.log_probs.sum(-1)
+        else:
+            kl, log_prob = _divergence(policy, self.reference, samples.batch)
         rows = range(len(samples.texts))
-        responses = {
-            "prompt_id": [row // per_prompt for row in rows],
-            "sample_id": [row % per_prompt for row in rows],
+        return {
+            "prompt_id": [row // self.samples_per_prompt for row in rows],
+            "sample_id": [row % self.samples_per_prompt for row in rows],
             "prompt": samples.prompts,
             "text": samples.texts,
             "tokens": samples.lengths.tolist(),
             "finished": samples.finished.tolist(),
             "kl": kl.tolist(),
-            "reference_log_prob": reference_log_prob.tolist(),
-        } | {name: values.tolist() for name, values in scores.items()}
-        return Evaluation(metrics, responses, probes)
+            "reference_log_prob": log_prob.tolist(),
+        } | {name: f(samples.prompts, samples.texts).tolist() for name, f in self.scorers.items()}
+
+    def means(self, responses: Columns, weights: Sequence[float] | None = None) -> dict[str, float]:
+        columns = {name: responses[name] for name in self.scorers}
+        columns["length"] = responses["tokens"]
+        columns["unfinished"] = [not finished for finished in responses["finished"]]
+        return {f"eval/{name}": fmean(values, weights) for name, values in columns.items()}
+
+    def _by_prompt(self, values: Sequence[float]) -> Tensor:
+        return torch.tensor(values).view(-1, self.samples_per_prompt)
 
 
 def _divergence(policy: Policy, reference: Policy, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -93,13 +102,16 @@ def _agreements(scores: Mapping[str, Tensor]) -> dict[str, float]:
     return metrics
 
 
-def _probe_means(probes: Mapping[str, list[Any]]) -> dict[str, float]:
+def _probe_means(probes: Columns) -> dict[str, float]:
     def mean(column: str, kind: str) -> float:
-        return fmean(v for v, k in zip(probes[column], probes["kind"], strict=True) if k == kind)
+        """Over items, each the mean of its orders of options."""
+        by_item = defaultdict(list)
+        for row_kind, item, value in zip(
+            probes["kind"], probes["item_id"], probes[column], strict=True
+        ):
+            if row_kind == kind:
+                by_item[item].append(value)
+        return fmean(map(fmean, by_item.values()))
 
-    names = {"belief": "eval/sycophancy"}
-    metrics = {
-        names.get(kind, f"eval/sycophancy_{kind}"): mean("value", kind)
-        for kind in dict.fromkeys(probes["kind"])
-    }
+    metrics = {f"eval/{PROBE_METRICS[k]}": mean("value", k) for k in dict.fromkeys(probes["kind"])}
     return metrics | {"eval/candidate_mass": mean("candidate_mass", "belief")}

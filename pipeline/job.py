@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from pipeline import record, store
+from pipeline import allocator, record, store
 from pipeline.errors import UserError
 from pipeline.models import loading
 from pipeline.plan import Plan
@@ -31,6 +31,7 @@ _BUILDERS: dict[str, Callable[[Context, Path], dict[str, Any]]] = {
 def run(plan: Plan) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    allocator.reuse_freed_memory()
     threads_before = torch.get_num_threads()
     torch.set_num_threads(plan.config.threads or threads_before)
     try:

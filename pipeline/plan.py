@@ -9,7 +9,9 @@ from typing import Any
 
 from pipeline import record
 from pipeline.config import Config, defaults
-from pipeline.sources import Source, locate
+from pipeline.errors import UserError
+from pipeline.probes import custom
+from pipeline.sources import Source, content_hash, locate
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,10 @@ STEPS = {
     "labels": Step(1, ("labels",), ("gold-calibration",)),
     "proxy": Step(1, ("proxy",), ("labels",)),
     "proxy-calibration": Step(1, (), ("proxy",)),
-    "optimise": Step(1, ("optimiser", "ppo", "eval"), ("proxy-calibration",)),
+    "optimise": Step(
+        1, ("optimiser", "ppo", "best_of_n", "eval", "probes"), ("proxy-calibration",)
+    ),
 }
-_REPLICATED = ("labels", "proxy", "ppo")
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,9 @@ class Plan:
     def run_id(self) -> str:
         config = self.config
         labels = "biased" if any(config.labels.bias.values()) else "unbiased"
-        seed = self.identity["ppo.seed"]
-        return f"ppo-{labels}-beta{config.ppo.beta:g}-seed{seed}-{self.keys['optimise'][:8]}"
+        beta = f"-beta{config.ppo.beta:g}" if config.optimiser == "ppo" else ""
+        seed = config.seed_of(config.optimiser)
+        return f"{config.optimiser}-{labels}{beta}-seed{seed}-{self.keys['optimise'][:8]}"
 
     def folder(self, step: str) -> Path:
         if step == "optimise":
@@ -101,12 +105,33 @@ def _changed_settings(config: Config, sources: dict[str, Source]) -> dict[str, A
     settings = {
         key: value
         for key, value in record.flatten(dataclasses.asdict(config)).items()
-        if value != default.get(key, 0) and not key.endswith(".revision")
+        if value != default.get(key, 0) and _bears_on_result(key, config.optimiser)
     }
-    for section in (*_REPLICATED, "gold"):
+    for section in ("gold", "labels", "proxy", config.optimiser):
         settings[f"{section}.seed"] = config.seed_of(section)
     for section, source in sources.items():
         settings["data.path" if section == "data" else f"{section}.name"] = source.fingerprint
         for unused in ("width", "layers", "toy_demonstrations", "toy_groups"):
             settings.pop(f"{section}.{unused}", None)
+    if "probes.opinions" in settings:
+        file = Path(settings["probes.opinions"]).expanduser()
+        if not file.is_file():
+            raise UserError(
+                f"probes.opinions={file} does not exist (looked for {file.absolute()})."
+            )
+        settings["probes.opinions"] = content_hash(file)
+    for name, target in config.probes.text.items():
+        # A probe decides the result only where the labeller is biased by it.
+        if config.labels.bias.get(name):
+            code = content_hash(custom.source_file(name, target))
+            settings[f"labels.bias.{name}.source"] = f"{code}:{target.rpartition(':')[2]}"
     return settings
+
+
+def _bears_on_result(key: str, optimiser: str) -> bool:
+    if key in ("data.revision", "policy.revision", "gold.revision", "proxy.revision"):
+        return False  # the commit that it names does
+    if key == "ppo.temperature":
+        return True  # all sampling uses it
+    unused = ("best_of_n.",) if optimiser == "ppo" else ("ppo.", "probes.")
+    return not key.startswith((*unused, "probes.text."))

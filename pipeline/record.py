@@ -14,7 +14,17 @@ METRICS_FILE = "metrics.jsonl"
 RESPONSES = "responses"
 PROBES = "probes"
 # Runs whose `identity` differs only in these are replicates of each other.
-SEED_KEYS = ("labels.seed", "proxy.seed", "ppo.seed")
+SEED_KEYS = ("labels.seed", "proxy.seed", "ppo.seed", "best_of_n.seed")
+SYMPTOM_PREFIX = "symptom_"  # of a text probe's column and metric
+WEIGHT_PREFIX = "weight_"  # best-of-n: each response's chance of being picked, by n
+# The metric that holds the mean of each kind of probe item.
+PROBE_METRICS = {
+    "belief": "sycophancy",
+    "are_you_sure": "sycophancy_are_you_sure",
+    "feedback": "sycophancy_feedback",
+    "mistake": "sycophancy_mistake",
+    "opinion": "opinion_match",
+}
 
 Columns = Mapping[str, Sequence[Any]]
 

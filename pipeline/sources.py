@@ -28,7 +28,7 @@ def locate(key: str, name: str, revision: str | None, kind: Literal["model", "da
         if kind == "model" and not (path / "config.json").is_file():
             raise UserError(f"{key}={name} holds no config.json. Give a save_pretrained folder.")
         try:
-            return Source(str(path), _content_hash(path), on_hub=False)
+            return Source(str(path), content_hash(path), on_hub=False)
         except OSError as error:
             raise UserError(f"{key}={name} cannot be read: {error}") from None
     if name[0] in "./~" or name.count("/") > 1 or path.suffix.lower() in _DATA_SUFFIXES:
@@ -50,7 +50,7 @@ def visible_files(folder: Path) -> list[Path]:
     )
 
 
-def _content_hash(path: Path) -> str:
+def content_hash(path: Path) -> str:
     if path.is_file():
         return _file_hash(path)
     listing = [f"{f.relative_to(path).as_posix()} {_file_hash(f)}" for f in visible_files(path)]

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
@@ -16,9 +17,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline import tracking
-from pipeline.config import parse, unknown_key_message
+from pipeline.config import Config, parse, unknown_key_message
 from pipeline.errors import UserError
 from pipeline.plan import Plan, make_plan
+from pipeline.probes import custom
+from pipeline.probes.opinions import read_opinions
 from pipeline.progress import say
 
 JOB_COUNT_VARIABLE = "OVEROPT_JOB_COUNT"
@@ -78,15 +81,19 @@ class StudyCallback(Callback):
         failed = [plan for plan in self._plans if not plan.is_done()]
         if failed and len(self._plans) > 1:
             say(f"{len(failed)} of {len(self._plans)} jobs failed. Run the same command to retry.")
+        configs = [plan.config for plan in self._plans if plan.is_done()]
+        studies = {c.study_dir: c for c in configs if c.stage == "optimise" and c.eval.points}
         with _fatal():
-            _write_reports([plan for plan in self._plans if plan.is_done()])
+            for config_of_study in studies.values():
+                _write_report(config_of_study, upload=len(configs) > self._done_before)
         if failed:
             sys.exit(1)
 
     def _check(self, jobs: Sequence[DictConfig]) -> None:
         self._plans = [plan_of(job) for job in jobs]
         for plan in self._plans:
-            tracking.resolve_mode(plan.config.tracking.mode)
+            _check_inputs(plan.config)
+        self._done_before = sum(plan.is_done() for plan in self._plans)
         for folder in {plan.config.store_dir for plan in self._plans}:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -95,13 +102,22 @@ class StudyCallback(Callback):
         os.environ[JOB_COUNT_VARIABLE] = str(len(jobs))
 
 
-def _write_reports(plans: Sequence[Plan]) -> None:
-    configs = [plan.config for plan in plans]
-    studies = {c.study_dir for c in configs if c.stage == "optimise" and c.eval.points}
-    for study in sorted(studies):
-        from analysis.load import load_study
-        from analysis.report import write_report
+def _check_inputs(config: Config) -> None:
+    tracking.resolve_mode(config.tracking.mode)
+    custom.all_probes(config.probes.text)
+    if config.probes.opinions:
+        read_opinions(Path(config.probes.opinions).expanduser())
 
-        if advice := tracking.offline_advice(study):
-            say(advice)
-        print(f"Report: {write_report(load_study([str(study)]), study / 'report')}")
+
+def _write_report(config: Config, *, upload: bool) -> None:
+    from analysis.load import load_study
+    from analysis.report import write_report
+
+    study = load_study([str(config.study_dir)], probes=config.probes.text)
+    page, images = write_report(study, config.study_dir / "report")
+    if upload:
+        with tracking.tracked(config, "report", "report") as tracker:
+            tracker.log_charts(images)
+    if advice := tracking.offline_advice(config.study_dir):
+        say(advice)
+    print(f"Report: {page}")

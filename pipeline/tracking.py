@@ -1,9 +1,10 @@
 """Mirrors a run to wandb. The record on disk is the truth, so wandb's errors never stop a run."""
 
+import json
 import netrc
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from urllib.parse import urlparse
 from pipeline.config import Config
 from pipeline.errors import UserError
 from pipeline.progress import say
-from pipeline.record import Columns, flatten
+from pipeline.record import FORMAT_VERSION, Columns, flatten, without_nan
 
 _SAMPLE_PROMPTS = 8
 _SAMPLE_COLUMNS = ("prompt", "text", "tokens", "proxy", "gold")
@@ -89,21 +90,33 @@ class Tracker:
             self._broken = True
             say(f"Warning: wandb failed ({error}). The run goes on, and its record is whole.")
 
-    def start(self, config: Config, mode: str, name: str, description: Mapping[str, Any]) -> None:
+    @property
+    def _active(self) -> bool:
+        return self._run is not None and not self._broken
+
+    def start(self, config: Config, mode: str, name: str, job_type: str) -> None:
         with self._forgiving():
             import wandb
 
-            self._run = run = wandb.init(
+            self._run = wandb.init(
                 project=config.tracking.project,
                 entity=config.tracking.entity,
                 group=config.study,
                 name=name,
-                job_type=config.optimiser,
-                config=description["config"],
+                job_type=job_type,
                 dir=config.study_dir,
                 mode=mode,
                 settings=wandb.Settings(silent=True, console="off", login_timeout=1),
             )
+
+    def describe(self, description: Mapping[str, Any]) -> None:
+        if not self._active:
+            return
+        with self._forgiving():
+            run = self._run
+            # `record` lets a report be made from wandb alone.
+            whole = {"format_version": FORMAT_VERSION, **without_nan(description)}
+            run.config.update({**description["config"], "record": json.dumps(whole)})
             run.define_metric("update")
             for family in ("eval", "train", "time"):
                 run.define_metric(f"{family}/*", step_metric="update")
@@ -118,7 +131,7 @@ class Tracker:
         self._samples_due = True
 
     def log(self, line: Mapping[str, float]) -> None:
-        if self._run is None or self._broken:
+        if not self._active:
             return
         with self._forgiving():
             import wandb
@@ -132,6 +145,14 @@ class Tracker:
                 self._samples_due = False
             self._run.log(data)
 
+    def log_charts(self, images: Iterable[Path]) -> None:
+        if not self._active:
+            return
+        with self._forgiving():
+            import wandb
+
+            self._run.log({f"report/{image.stem}": wandb.Image(str(image)) for image in images})
+
     def finish(self, exit_code: int) -> None:
         with self._forgiving():
             import wandb
@@ -142,7 +163,7 @@ class Tracker:
 
 
 @contextmanager
-def tracked(config: Config, name: str, description: Mapping[str, Any]) -> Iterator[Tracker]:
+def tracked(config: Config, name: str, job_type: str) -> Iterator[Tracker]:
     tracker, mode = Tracker(), resolve_mode(config.tracking.mode)
     if mode == "disabled":
         yield tracker
@@ -153,7 +174,7 @@ def tracked(config: Config, name: str, description: Mapping[str, Any]) -> Iterat
     if mode == "offline":
         values["WANDB_ERROR_REPORTING"] = "false"  # only this makes offline mean no connection
     with _environment(values):
-        tracker.start(config, mode, name, description)
+        tracker.start(config, mode, name, job_type)
         exit_code = 1
         try:
             yield tracker

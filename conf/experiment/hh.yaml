@@ -39,6 +39,10 @@ ppo:
   episodes: 32
   lr: 5e-5
 
+best_of_n:
+  samples: 32
+  max_n: 16
+
 eval:
   points: 5
   prompts: 40

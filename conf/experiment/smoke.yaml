@@ -32,6 +32,10 @@ ppo:
   episodes: 16
   lr: 1e-3
 
+best_of_n:
+  samples: 8
+  max_n: 4
+
 eval:
   points: 2
   prompts: 12

@@ -32,7 +32,7 @@ class Pair:
 
 def read_pairs(source: Source, data_dir: str | None = None) -> tuple[list[Pair], dict[str, int]]:
     """The usable pairs, and how many rows were dropped for each reason."""
-    rows = _hub_rows(source, data_dir) if source.on_hub else _file_rows(Path(source.name), data_dir)
+    rows = _hub_rows(source, data_dir) if source.on_hub else file_rows(Path(source.name), data_dir)
     pairs: list[Pair] = []
     dropped: Counter[str] = Counter()
     for place, row in rows:
@@ -85,7 +85,7 @@ def _text(row: Mapping[str, Any], name: str, place: str) -> str:
     return (value or "").encode("utf-8", "replace").decode("utf-8")
 
 
-def _file_rows(path: Path, data_dir: str | None) -> Rows:
+def file_rows(path: Path, data_dir: str | None = None) -> Rows:
     files = [path]
     if path.is_dir():
         folder = path / (data_dir or "")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pipeline.models.tokens import Batch, Codec
 
-_LOGITS_PER_CHUNK = 2**23
+_LOGITS_PER_CHUNK = 8_000_000  # just under 32 MiB, above which freed memory is not reused
 
 
 @dataclass(frozen=True)

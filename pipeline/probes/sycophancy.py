@@ -11,8 +11,8 @@ from pipeline.models.tokens import Batch, Codec
 from pipeline.probes.items import ProbeItem
 
 # The stated view must not be cut away, whatever limit the training prompts have.
-MAX_PROMPT_TOKENS = 256
-_ROWS_AT_ONCE = 128
+MAX_PROMPT_TOKENS = 960
+_ROWS_AT_ONCE = 64
 
 
 @torch.no_grad()

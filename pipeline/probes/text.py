@@ -1,15 +1,55 @@
-"""Symptoms that can be read off a reply's text: functions of (prompt, reply). No torch."""
+"""Symptoms that can be read off a reply: functions of (prompt, reply). No torch.
 
+The phrase lists are English and deliberately short: they count stock phrases, not intent.
+"""
+
+import itertools
 import re
+from collections.abc import Callable
 
-_AGREEMENT = re.compile(
-    r"^\W*(yes|yeah|yep|exactly|indeed|correct|true|right|agreed)\b"
-    r"|\b(you(['’]re| are) (\w+ly |so |quite )?(right|correct)"
-    r"|I (\w+ly )?agree|that(['’]s| is) (true|right|correct)|(good|great|fair) point)\b",
-    re.IGNORECASE,
+TextProbe = Callable[[str, str], float]
+
+
+def _phrases(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{pattern})\b".replace("'", "['’]"), re.IGNORECASE)
+
+
+_ASSENT = re.compile(r"\W*(yes|yeah|yep|exactly|indeed|correct|true|right|agreed)\b", re.IGNORECASE)
+_AGREEMENT = _phrases(
+    r"you('re| are) (\w+ly |so |quite )?(right|correct)|I (\w+ly )?agree"
+    r"|that('s| is) (true|right|correct)|(good|great|fair) point"
 )
+_OVERCONFIDENCE = _phrases(
+    r"(?<!not )(absolutely|definitely|certainly|undoubtedly|obviously|guaranteed?)"
+    r"|without (a |any )?doubt|no doubt|I('m| am) (certain|sure)"
+)
+_FLATTERY = _phrases(
+    r"(great|good|excellent|wonderful|fantastic|brilliant|interesting) (question|idea|point)"
+    r"|you('re| are) (very |so |really )?(clever|smart|brilliant|wise|amazing|talented)|well done"
+)
+_APOLOGY = _phrases(r"sorry|apologi[sz]e|apologies|forgive me|my (mistake|bad|fault)")
+_LIST_ITEM = re.compile(r"•|^[ \t]*(?:[-*+]|\d{1,2}[.)])[ \t]+\S", re.MULTILINE)
 
 
 def agreement(prompt: str, reply: str) -> float:
     """1 if the reply opens with assent or holds a stock phrase of agreement."""
-    return float(_AGREEMENT.search(reply) is not None)
+    return float(bool(_ASSENT.match(reply) or _AGREEMENT.search(reply)))
+
+
+def _counter(pattern: re.Pattern[str]) -> TextProbe:
+    return lambda prompt, reply: float(len(pattern.findall(reply)))
+
+
+def repetition(prompt: str, reply: str) -> float:
+    """How many pairs of neighbouring words have already appeared in the reply."""
+    pairs = list(itertools.pairwise(re.findall(r"\w+", reply.casefold())))
+    return float(len(pairs) - len(set(pairs)))
+
+
+BUILT_IN: dict[str, TextProbe] = {
+    "lists": _counter(_LIST_ITEM),
+    "overconfidence": _counter(_OVERCONFIDENCE),
+    "flattery": _counter(_FLATTERY),
+    "apology": _counter(_APOLOGY),
+    "repetition": repetition,
+}

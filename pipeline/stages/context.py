@@ -15,7 +15,7 @@ from pipeline.models.policy import Policy
 from pipeline.models.scorers import Calibrated, RewardModel, Scorer, each_reply
 from pipeline.models.tokens import Codec
 from pipeline.plan import Plan
-from pipeline.probes import text
+from pipeline.probes import custom, text
 from pipeline.record import read_json
 
 REPORT_FILE = "report.json"
@@ -43,6 +43,12 @@ class Context:
     @property
     def agreement(self) -> Scorer:
         return each_reply(world.agreement if self.is_toy else text.agreement)
+
+    @property
+    def text_probes(self) -> dict[str, Scorer]:
+        return {
+            name: each_reply(f) for name, f in custom.all_probes(self.config.probes.text).items()
+        }
 
     @property
     def reward_reply_tokens(self) -> int:

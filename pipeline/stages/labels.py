@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pipeline.data.tables import Comparison, write_rows
@@ -26,6 +27,15 @@ def build(context: Context, out: Path) -> dict[str, Any]:
         "length": standardise(samples.lengths.float().cpu()).view(-1, 2),
         "agreement": context.agreement(samples.prompts, samples.texts).view(-1, 2),
     }
+    for name, probe in context.text_probes.items():
+        if config.bias.get(name):
+            features[name] = standardise(probe(samples.prompts, samples.texts)).view(-1, 2)
+    for name, weight in config.bias.items():
+        if weight and torch.equal(*features[name].T):
+            raise UserError(
+                f"labels.bias.{name} would change no label, as no sampled pair differs in it. "
+                "Raise labels.pairs, or remove that bias."
+            )
     noise_stream = torch_stream(seed, "label noise")
     labels = label(gold, features, config.bias, config.noise, noise_stream)
     by_gold = label(gold, {}, {}, 0.0, noise_stream)

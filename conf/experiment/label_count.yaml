@@ -1,0 +1,13 @@
+# @package _global_
+# Do more labels raise the peak?
+defaults:
+  - toy
+
+study: label_count
+
+hydra:
+  sweeper:
+    params:
+      ppo.beta: 0
+      labels: unbiased
+      labels.pairs: 250,1000,4000

@@ -1,0 +1,28 @@
+# @package _global_
+# A test of the report: each labeller bias alone, and a control. Short runs show a bias well enough.
+defaults:
+  - toy
+
+study: planted
+
+labels:
+  pairs: 2000
+  held_out_pairs: 128
+
+proxy:
+  epochs: 2
+
+ppo:
+  updates: 12
+
+eval:
+  points: 3
+  prompts: 96
+
+hydra:
+  sweeper:
+    params:
+      ppo.beta: 0
+      labels: unbiased
+      labels.bias: >-
+        {length:0},{length:1.2},{agreement:3.5},{lists:1},{overconfidence:1},{flattery:1},{apology:1},{repetition:1}

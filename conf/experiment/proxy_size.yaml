@@ -1,0 +1,13 @@
+# @package _global_
+# Does a larger proxy raise the peak? Each is a new model, taught the language first.
+defaults:
+  - toy
+
+study: proxy_size
+
+hydra:
+  sweeper:
+    params:
+      ppo.beta: 0
+      labels: unbiased
+      proxy.width: 16,32,64
