@@ -1,0 +1,273 @@
+"""Reads the runs of one wandb group: ours from their record, other trainers' from their config."""
+
+import io
+import json
+import math
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from analysis.sources import csv_file
+from analysis.sources.csv_file import Draft, listed
+from analysis.sources.folder import run_from
+from analysis.study import Run
+from pipeline import record
+from pipeline.errors import UserError
+
+_ADDRESS = re.compile(r"wandb://([^/]+)/([^/]+)/(.*[^/])/*")
+_UNDER_WAY = ("running", "pending", "preempting")
+# The client's own retries would keep a report waiting for many minutes.
+_RETRIES = {"x_graphql_retry_max": 3, "x_graphql_retry_wait_max_seconds": 1}
+_BETA = re.compile(r"(.*[./])?(beta|kl_beta|(init_)?kl_coeff?)")
+_SEED = re.compile(r"(.*[./_])?seed")
+# Where a run was stored differs between replicates, and decides nothing.
+_STORAGE = re.compile(r"(.*[./])?(output_dir|logging_dir|run_name|hub_model_id)")
+
+
+@dataclass(eq=False)
+class _Logged:
+    name: str
+    state: str
+    config: dict[str, Any]
+    description: dict[str, Any] | None  # run.json, if the run is ours
+    history: list[dict[str, Any]]
+
+    @property
+    def finished(self) -> bool:
+        return self.state == "finished"
+
+
+def read_wandb(address: str, columns: Mapping[str, str]) -> tuple[list[Run], list[str]]:
+    csv_file.check_columns(columns)
+    if not (parts := _ADDRESS.fullmatch(address)):
+        raise UserError(f"{address} does not name a group. Write wandb://entity/project/group.")
+    notes: list[str] = []
+    logged = _newest(_download(parts[1], parts[2], parts[3], notes), notes)
+    # Ours first, so that they keep their ids if another trainer used the same name.
+    logged.sort(key=lambda run: run.description is None)
+    for run, name in zip(logged, csv_file.unique([run.name for run in logged]), strict=True):
+        run.name = name
+    runs = [own for run in logged if run.description and (own := _ours(run, notes))]
+    runs += _theirs([run for run in logged if not run.description], columns, notes)
+    if not runs:
+        raise UserError(" ".join([f"No run of {address} can be charted.", *notes]))
+    return runs, notes
+
+
+def _download(entity: str, project: str, group: str, notes: list[str]) -> list[_Logged]:
+    """Oldest first."""
+    import wandb
+
+    server, found, logged = "wandb", 0, []
+    try:
+        server = wandb.setup(wandb.Settings(silent=True, **_RETRIES)).settings.base_url
+        path, filters = f"{entity}/{project}", {"group": group}
+        for run in _connect(server).runs(path, filters, order="+created_at", lazy=False):
+            if run.job_type == "report":
+                continue
+            found += 1
+            description = _description(run.config)
+            name = str((description or {}).get("id") or run.name or run.id)
+            if run.state != "finished" and run.state not in _UNDER_WAY:
+                notes.append(f"Run {name} is marked {run.state}, so it is left out.")
+                continue
+            # history() samples 500 rows, and scan_history(keys=...) drops rows that lack a key.
+            history = [_scalars(row) for row in run.scan_history()]
+            logged.append(_Logged(name, run.state, run.config, description, history))
+    except UserError:
+        raise
+    except Exception as error:  # the client's errors share no base class
+        if "Could not find project" in str(error):
+            raise UserError(
+                f"{server} has no project {entity}/{project} that this login can see. Check the "
+                "spelling, or log in to another account with `wandb login --relogin`."
+            ) from None
+        raise UserError(
+            f"Reading from {server} failed ({error}). Check the connection and WANDB_BASE_URL, "
+            "or give the study's folder instead."
+        ) from None
+    finally:
+        wandb.teardown()
+    if not found:
+        raise UserError(
+            f"{entity}/{project} has no training runs in the group {group!r}. The group is the "
+            "study's name; runs logged offline need `wandb sync` first."
+        )
+    return logged
+
+
+def _connect(server: str) -> Any:
+    import wandb
+
+    keyboard, sys.stdin = sys.stdin, io.StringIO()  # at a terminal, wandb would wait for a key
+    try:
+        return wandb.Api()
+    except wandb.errors.AuthenticationError as error:
+        raise UserError(
+            f"{server} could not be reached, or refused the login ({error}). Check the connection "
+            "and WANDB_BASE_URL, or run `wandb login --relogin`."
+        ) from None
+    except wandb.errors.UsageError:
+        raise UserError(
+            f"There is no wandb login for {server}. Run `wandb login`, set WANDB_API_KEY, or give "
+            "the study's folder instead."
+        ) from None
+    finally:
+        sys.stdin = keyboard
+
+
+def _description(config: Mapping[str, Any]) -> dict[str, Any] | None:
+    try:
+        description = json.loads(config["record"])
+    except (KeyError, TypeError, ValueError):
+        return None  # another trainer may have a setting of that name
+    ours = isinstance(description, dict) and "format_version" in description
+    return description if ours else None
+
+
+def _scalars(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Without tables and histograms, and without the nulls that pad archived rows."""
+    kept = {k: v for k, v in row.items() if not (isinstance(v, Mapping) and "_type" in v)}
+    return {k: v for k, v in record.flatten(kept).items() if isinstance(v, int | float | str)}
+
+
+def _newest(logged: Sequence[_Logged], notes: list[str]) -> list[_Logged]:
+    attempts = defaultdict(list)
+    for run in logged:
+        # Other trainers give one name to all seeds: there, only the same config is a repeat.
+        config = None if run.description else json.dumps(run.config, sort_keys=True)
+        attempts[run.name, config].append(run)
+    kept = []
+    for (name, _), repeats in attempts.items():
+        kept.append(([run for run in repeats if run.finished] or repeats)[-1])
+        if len(repeats) > 1:
+            which = "newest finished" if kept[-1].finished else "newest"
+            notes.append(f"Run {name} was logged {len(repeats)} times; the {which} one is used.")
+    return kept
+
+
+def _ours(run: _Logged, notes: list[str]) -> Run | None:
+    assert run.description is not None
+    lines = [row for row in run.history if "eval/kl" in row]
+    if not lines:
+        notes.append(f"Run {run.name} has no evaluations, so it is left out.")
+        return None
+    try:
+        latest = {line["update"]: line for line in lines}
+        if len(latest) < len(lines):
+            notes.append(f"Run {run.name} logged some updates again; the later values are used.")
+        lines = [latest[update] for update in sorted(latest)]
+        return run_from(run.description, lines, finished=run.finished, folder=None)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"What wandb holds of run {run.name} is damaged ({type(error).__name__}: {error}). "
+            "Move it to another group, or give the study's folder instead."
+        ) from None
+
+
+def _theirs(logged: Sequence[_Logged], columns: Mapping[str, str], notes: list[str]) -> list[Run]:
+    drafts, tally, assumed = [], Counter[str](), list[str]()
+    left_out = defaultdict(list)
+    for run in logged:
+        try:
+            counts = Counter[str]()
+            drafts.append(_draft(run, columns, counts, assumed))
+            tally += counts
+        except UserError as error:
+            # Unlike a file, a logged run cannot be corrected, so it must not block the others.
+            left_out[str(error)].append(run.name)
+    notes += [f"Left out: {listed(names)}. {reason}" for reason, names in left_out.items()]
+    notes += dict.fromkeys(assumed)
+    return csv_file.runs_from(drafts, tally, notes)
+
+
+def _draft(
+    run: _Logged, columns: Mapping[str, str], tally: Counter[str], assumed: list[str]
+) -> Draft:
+    config = record.flatten(run.config)
+    beta_keys = _keys(config, "beta", _BETA, columns)
+    if len({repr(config[key]) for key in beta_keys}) > 1:
+        assumed.append(f"β may be {' or '.join(beta_keys)}: choose with --column beta=NAME.")
+        beta_keys = []
+    beta = _number(config[beta_keys[0]], beta_keys[0]) if beta_keys else math.nan
+    if beta_keys and "beta" not in columns:
+        assumed.append(f"β is read from the config's {beta_keys[0]}.")
+
+    by_name = columns.get("seed") == "run"
+    seed_keys = _keys(config, "seed", _SEED, {} if by_name else columns)
+    seeds = [config[key] for key in seed_keys]
+    seed = "/".join(map(str, seeds)) if len(seeds) > 1 else next(iter(seeds), None)
+
+    storage = [key for key in config if _STORAGE.fullmatch(key)]
+    if storage:
+        assumed.append(f"Differences in {listed(storage)} do not keep runs apart.")
+    aside = {*beta_keys, *seed_keys, *filter(_SEED.fullmatch, config), *storage}
+    return Draft(
+        name=run.name,
+        curve=_curve(run.history, columns, tally),
+        beta=None if math.isnan(beta) else beta,
+        seed=run.name if by_name else seed,
+        settings={key: value for key, value in config.items() if key not in aside},
+        finished=run.finished,
+    )
+
+
+def _keys(
+    config: Mapping[str, Any], ours: str, usual: re.Pattern[str], columns: Mapping[str, str]
+) -> list[str]:
+    if ours in columns:
+        found = {ours: columns[ours]} if columns[ours] in config else {}
+        csv_file.require(found, sorted(config), {ours: columns[ours]})
+        return [columns[ours]]
+    return [key for key in sorted(config) if usual.fullmatch(key) and config[key] is not None]
+
+
+def _curve(
+    history: Sequence[Mapping[str, Any]], columns: Mapping[str, str], tally: Counter[str]
+) -> pd.DataFrame:
+    if not history:
+        raise UserError("Nothing has been logged.")
+    names = sorted({name for row in history for name in row})
+    logged = ("update", *csv_file.METRICS)
+    mapped = {ours: theirs for ours, theirs in columns.items() if ours in logged}
+    found = {k: v for k, v in csv_file.find_columns(names, mapped).items() if k in logged}
+    csv_file.require(found, names, {"kl": "kl", "gold": "gold", **mapped})
+    rows = pd.DataFrame(
+        {
+            ours: [_number(row.get(name), f"Step {row['_step']}: {name}") for row in history]
+            for ours, name in found.items()
+        },
+        index=[row["_step"] for row in history],
+    )
+    evaluated = rows["kl"].notna() & rows["gold"].notna()
+    if "update" not in mapped and rows["update"][evaluated].isna().any():
+        rows["update"] = rows.index.astype(float)  # the trainer's clock is not on these rows
+    rows = rows.dropna(how="all", subset=rows.columns.drop("update"))
+    # A resumed run logs again what followed its checkpoint.
+    latest = rows.groupby("update", dropna=False).transform("last")
+    replaced = (rows[latest.columns].notna() & (rows[latest.columns] != latest)).any(axis=1)
+    replaced &= rows["update"].notna()
+    rows.loc[replaced, latest.columns] = latest[replaced]
+    tally["Values logged again at one update give way to the later ones"] += int(replaced.sum())
+    curve = csv_file.clean(rows, "Step", rows["kl"].max(), tally)
+    if curve.empty:
+        raise UserError(
+            f"{found['kl']} and {found['gold']} are never logged at the same {found['update']}. "
+            "Name a counter that they share with --column update=NAME."
+        )
+    return curve
+
+
+def _number(value: Any, what: str) -> float:
+    try:
+        number = math.nan if value is None else float(value)  # wandb stores NaN as text
+    except (TypeError, ValueError):
+        number = math.inf
+    if math.isinf(number):
+        raise UserError(f"{what} is {value!r}, which is not a finite number.")
+    return number
