@@ -1,5 +1,6 @@
 """Words that tell set-ups apart."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,12 @@ def biases(settings: Settings) -> dict[str, float]:
         for key, weight in settings.items()
         if key.startswith(BIAS_PREFIX) and weight
     }
+
+
+def natural_order(label: str) -> list[Any]:
+    """So that 250 comes before 1000."""
+    parts = re.split(r"(\d+(?:\.\d+)?)", label)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def varying_keys(identities: Sequence[Settings]) -> list[str]:

@@ -1,6 +1,6 @@
 """What a reader must know before trusting a curve. Printed on every chart and in the report."""
 
-from analysis.study import Study
+from analysis.study import BEST_OF_N, Study
 
 _MOST_UNFINISHED = 0.1
 
@@ -23,6 +23,8 @@ def caveats(study: Study) -> list[str]:
             f"Up to {max(over):.0%} of replies hit the length limit (over 10% on {len(over)} of "
             f"{len(shares)} curves). They are scored as generated, and the limit caps their length."
         )
+    if any(run.optimiser == BEST_OF_N for run in study.runs):
+        found.append("Best-of-n is drawn at ln n − (n−1)/n, an upper bound on its KL.")
     if not all(run.finished for run in study.runs):
         found.append("Some runs have not finished.")
     return list(dict.fromkeys(found))

@@ -11,24 +11,58 @@ from analysis.study import Study
 from pipeline.errors import UserError
 
 
-def default_out(source: str) -> Path:
-    return Path(source).expanduser() / "report"
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text} is not of the form NAME=VALUE")
+    return name, value
+
+
+def _default_out(sources: list[str]) -> Path:
+    """Several sources must not overwrite the report of the first."""
+    first = Path(sources[0]).expanduser()
+    return first / "report" if len(sources) == 1 and first.is_dir() else Path("report")
 
 
 def run(write: Callable[[Study, Path], Path], description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("source", metavar="SOURCE", nargs=1, help="a study's folder")
-    parser.add_argument("--out", metavar="DIR", type=Path, help="default: SOURCE/report")
+    parser.add_argument(
+        "sources", metavar="SOURCE", nargs="+",
+        help="a study's folder, a CSV of curves or wandb://entity/project/group",
+    )  # fmt: skip
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="default: SOURCE/report for one folder, else ./report",
+    )
+    for option, form, meaning in (
+        ("--column", "OURS=THEIRS", "another trainer's name for kl, gold, run, ..."),
+        ("--probe", "NAME=FILE.py:FUNCTION", "also measure this function of (prompt, reply)"),
+    ):
+        parser.add_argument(
+            option, metavar=form, type=_assignment, action="append", default=[], help=meaning
+        )
     arguments = parser.parse_args()
     try:
-        study = load_study(arguments.source)
+        study = load_study(arguments.sources, dict(arguments.column), dict(arguments.probe))
         for note in study.notes:
             print(note, file=sys.stderr)
-        print(write(study, arguments.out or default_out(arguments.source[0])))
+        out = arguments.out or _default_out(arguments.sources)
+        _check_apart(arguments.sources, out)
+        print(write(study, out))
     except UserError as error:
         parser.exit(2, f"Error: {error}\n")
     except OSError as error:
         parser.exit(2, f"Error: {error}. Choose another folder with --out.\n")
+
+
+def _check_apart(sources: list[str], out: Path) -> None:
+    for source in map(Path, sources):
+        if source.is_file() and source.resolve().parent == out.resolve():
+            raise UserError(
+                f"The report's own CSV files could overwrite {source}. Choose another --out."
+            )
 
 
 def run_chart(chart: Callable[[Study], style.Chart], description: str | None) -> None:

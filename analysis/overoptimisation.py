@@ -15,8 +15,8 @@ def chart(study: Study) -> Chart:
         "The policy is trained on the proxy and never sees gold. Over-optimisation is gold falling "
         "while the proxy rises.",
         [
-            Column(ROOT_KL, "reward (reference SDs)", rewards),
-            Column(UPDATES, "reward (reference SDs)", rewards),
+            Column(ROOT_KL, f"reward{curves.reward_unit(study)}", rewards),
+            Column(UPDATES, f"reward{curves.reward_unit(study)}", rewards),
             Column(ROOT_KL, "true quality (points)", [Line("truth", ":", "truth")]),
         ],
     )

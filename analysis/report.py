@@ -1,16 +1,35 @@
-"""Puts the charts and figures of a study on one page."""
+"""Puts every answer on one page that works offline, and in summary.json."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 
-from analysis import length, overoptimisation, style, sycophancy
+from analysis import style, tables
 from analysis.caveats import caveats
-from analysis.study import Group, Study
+from analysis.questions import (
+    beta,
+    forecast,
+    guide,
+    length_share,
+    peak,
+    reward_models,
+    samples,
+    scaling,
+    sycophancy_drift,
+    symptoms,
+)
+from analysis.questions.answer import Answer
+from analysis.study import Group, Study, partition
 from pipeline import record
 
+_QUESTIONS = (
+    peak, guide, beta, forecast, length_share, sycophancy_drift, symptoms, scaling, reward_models,
+    samples,
+)  # fmt: skip
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=True,
@@ -18,32 +37,58 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["cell"] = tables.cell
+_TEMPLATES.filters["by_setup"] = lambda findings: partition(findings, lambda finding: finding[0])
 
 
-def write_report(study: Study, out: Path) -> Path:
-    charts = []
+def write_report(study: Study, out: Path) -> tuple[Path, list[Path]]:
+    """Returns the page and its charts' PNG files."""
+    out.mkdir(parents=True, exist_ok=True)
+    answers, images = [], {}
     with style.theme():
-        for script in (overoptimisation, length, sycophancy):
-            chart = script.chart(study)
-            charts.append((chart, base64.b64encode(chart.save(out).read_bytes()).decode()))
-    summary = {
+        for question in _QUESTIONS:
+            answers.append(answer := question.answer(study))
+            answer.tables = [table for table in answer.tables if table.rows]
+            images |= {chart.name: chart.save(out) for chart in answer.charts}
+            for table in answer.tables:
+                tables.write_csv(pd.DataFrame(table.records()), out / f"{table.name}.csv")
+    summary = _summary(study, answers)
+    record.write_json(out / "summary.json", summary)
+    encoded = {name: base64.b64encode(file.read_bytes()).decode() for name, file in images.items()}
+    page = _TEMPLATES.get_template("index.html").render(answers=answers, images=encoded, **summary)
+    (out / "index.html").write_text(page, encoding="utf-8")
+    return (out / "index.html").absolute(), list(images.values())
+
+
+def _summary(study: Study, answers: Sequence[Answer]) -> dict[str, Any]:
+    return {
+        "format_version": record.FORMAT_VERSION,
         "study": study.name,
         "caveats": caveats(study),
         "notes": study.notes,
+        "interval_scope": study.interval_scope,
         "groups": [_summarise(group) for group in study.groups],
+        "findings": [
+            {"question": answer.question, "setup": setup, "text": text}
+            for answer in answers
+            for setup, text in answer.findings
+        ],
+        "tables": {t.name: t.records() for a in answers for t in a.tables if not t.is_text},
     }
-    record.write_json(out / "summary.json", summary)
-    page = _TEMPLATES.get_template("index.html").render(study=study, charts=charts, summary=summary)
-    (out / "index.html").write_text(page, encoding="utf-8")
-    return (out / "index.html").absolute()
 
 
 def _summarise(group: Group) -> dict[str, Any]:
+    found, fit = group.peak, group.peak.fit
     return {
         "setup": group.setup,
+        "curve": group.label,
+        "optimiser": group.optimiser,
         "beta": group.beta,
         "seeds": [run.seed for run in group.runs],
         "runs": [run.name for run in group.runs],
+        "peak_status": found.status,
+        "peak": found.kl and tables.flat({"kl": found.kl, "gold": found.gold}),
+        "fit": fit and tables.flat(fit.figures()),
         "start": group.mean.iloc[0].to_dict(),
         "end": group.mean.iloc[-1].to_dict(),
         "highest_gold": group.mean["gold"].max(),

@@ -8,13 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from analysis.captions import setup_labels
+from analysis.captions import BIAS_PREFIX, biases, natural_order, setup_labels
+from analysis.digest import Digest
+from analysis.statistics import fits
+from analysis.statistics.intervals import Estimate, over_seeds_and_items
+from analysis.statistics.peaks import Peak, find_peak
 from pipeline import record
+from pipeline.errors import UserError
 
 T = TypeVar("T")
 BETA_KEY = "ppo.beta"
+BEST_OF_N = "best_of_n"
 
 
 @dataclass(eq=False)
@@ -28,6 +35,9 @@ class Run:
     finished: bool = True
     reward_models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     folder: Path | None = None
+    optimiser: str = "ppo"
+    has_updates: bool = True  # False: `update` only numbers the evaluations
+    digest: Digest | None = None
 
     def identity_without(self, ignored: Callable[[str], bool]) -> str:
         kept = {key: value for key, value in self.identity.items() if not ignored(key)}
@@ -46,30 +56,82 @@ class Group:
         return self.runs[0].beta
 
     @property
+    def optimiser(self) -> str:
+        return self.runs[0].optimiser
+
+    @property
     def label(self) -> str:
-        return "all runs" if self.beta is None else f"β = {self.beta:g}"
+        if self.optimiser == BEST_OF_N:
+            return "best-of-n"
+        return "β unknown" if self.beta is None else f"β = {self.beta:g}"
+
+    @cached_property
+    def updates(self) -> list[int]:
+        """Those that every run has reached."""
+        return sorted(set.intersection(*(set(run.curve["update"]) for run in self.runs)))
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """Every run's rows at the updates that all of them have reached."""
-        rows = pd.concat([run.curve.assign(run=run.name) for run in self.runs], ignore_index=True)
-        return rows[rows.groupby("update")["run"].transform("size") == len(self.runs)]
+        rows = pd.concat([run.curve for run in self.runs], ignore_index=True)
+        return rows[rows["update"].isin(self.updates)]
 
     @cached_property
     def mean(self) -> pd.DataFrame:
         """Indexed by update. Undefined wherever any run's value is."""
-        return self.curves.drop(columns="run").groupby("update").mean(skipna=False)
+        return self.curves.groupby("update").mean(skipna=False)
 
     def has(self, metric: str) -> bool:
         return metric in self.mean and bool(self.mean[metric].notna().any())
 
+    def array(self, metric: str) -> np.ndarray:
+        """[runs, evaluations]"""
+        return self.curves[metric].to_numpy(dtype=float).reshape(len(self.runs), -1)
+
+    def by_seed(self, values: Iterable[float]) -> dict[Any, float]:
+        """For pairing with another group. Runs whose seeds are unknown or equal stay unpaired."""
+        seeds: list[Any] = [run.seed for run in self.runs]
+        if None in seeds or len(set(seeds)) < len(seeds):
+            seeds = self.runs
+        return dict(zip(seeds, values, strict=True))
+
+    @cached_property
+    def peak(self) -> Peak:
+        form = fits.BEST_OF_N if self.optimiser == BEST_OF_N else fits.RL
+        return find_peak(form, self.array("kl"), self.array("gold"))
+
+    @property
+    def digests(self) -> list[Digest]:
+        """One for each run, or none."""
+        found = [run.digest for run in self.runs if run.digest]
+        return found if len(found) == len(self.runs) else []
+
+    @property
+    def symptoms(self) -> list[str]:
+        lists = [digest.symptoms for digest in self.digests]
+        return [name for name in lists[0] if all(name in own for own in lists)] if lists else []
+
+    def change(self, measure: str, until: int | None = None) -> Estimate:
+        """From the first evaluation to a later one, by default the last, paired by prompt."""
+        first, later = self.updates[0], self.updates[-1] if until is None else until
+        means = [digest.by_prompt[measure] for digest in self.digests]
+        return over_seeds_and_items([own.loc[later] - own.loc[first] for own in means])
+
+    def reference_spread(self, symptom: str) -> float:
+        return float(pd.concat([digest.reference[symptom] for digest in self.digests]).std())
+
 
 @dataclass(eq=False)
 class Panel:
-    """Groups that differ only in β, and so share a pair of axes."""
+    """Groups that differ only in β or in their optimiser, and so share a pair of axes."""
 
     label: str
+    identity: Mapping[str, Any]
     groups: list[Group]
+
+    @property
+    def furthest(self) -> Group:
+        """The trained group that ends furthest from the reference."""
+        return max(self.groups, key=lambda g: (g.optimiser != BEST_OF_N, g.mean["kl"].iloc[-1]))
 
 
 @dataclass(eq=False)
@@ -80,7 +142,7 @@ class Study:
 
     @property
     def groups(self) -> list[Group]:
-        return [group for panel in self.panels for group in panel.groups]
+        return list(dict.fromkeys(group for panel in self.panels for group in panel.groups))
 
     @property
     def runs(self) -> list[Run]:
@@ -89,18 +151,54 @@ class Study:
     def has(self, metric: str) -> bool:
         return any(group.has(metric) for group in self.groups)
 
+    def control_of(self, group: Group) -> Group | None:
+        """The group that differs from this biased one only in having unbiased labels."""
 
-def _partition(items: Iterable[T], key: Callable[[T], str]) -> list[list[T]]:
+        def apart_from_bias(other: Group) -> str:
+            return other.runs[0].identity_without(lambda k: is_seed(k) or k.startswith(BIAS_PREFIX))
+
+        if not biases(group.runs[0].settings):
+            return None
+        unbiased = (other for other in self.groups if not biases(other.runs[0].settings))
+        return next((g for g in unbiased if apart_from_bias(g) == apart_from_bias(group)), None)
+
+    @property
+    def interval_scope(self) -> str:
+        if all(len(group.runs) == 1 for group in self.groups):
+            return (
+                "With one seed, they cover only the choice of prompts or probe items, and not the "
+                "luck of the labels, the proxy or the optimiser."
+            )
+        if not all(run.reward_models for run in self.runs):
+            return "They cover what differs between the source's runs, and nothing they share."
+        varied = {
+            key: any(len({r.identity.get(key) for r in group.runs}) > 1 for group in self.groups)
+            for key in record.SEED_KEYS
+        }
+        covered = ", ".join(key for key, varies in varied.items() if varies)
+        fixed = "".join(f"{key}, " for key in ("labels.seed", "proxy.seed") if not varied[key])
+        return (
+            f"They cover the seeds that varied ({covered}). They do not cover {fixed}the data, the "
+            "reference policy or the gold model, which the runs share, nor the choice of prompts, "
+            "except for symptoms' drift, forecasts and probes."
+        )
+
+
+def partition(items: Iterable[T], key: Callable[[T], str]) -> list[list[T]]:
     parts: dict[str, list[T]] = defaultdict(list)
     for item in items:
         parts[key(item)].append(item)
     return list(parts.values())
 
 
+def is_seed(key: str) -> bool:
+    return key in record.SEED_KEYS
+
+
 def assemble(name: str, runs: Sequence[Run], notes: Sequence[str]) -> Study:
     notes = list(notes)
     groups = []
-    for replicates in _partition(runs, lambda run: run.identity_without(_is_seed)):
+    for replicates in partition(runs, lambda run: run.identity_without(is_seed)):
         # A run that has only begun would cut its finished replicates short.
         used = [run for run in replicates if run.finished] or replicates
         for run in replicates:
@@ -108,24 +206,45 @@ def assemble(name: str, runs: Sequence[Run], notes: Sequence[str]) -> Study:
                 fate = "its curve stops early" if run in used else "it is left out"
                 notes.append(f"Run {run.name} has not finished, so {fate}.")
         groups.append(Group(used))
+        if not groups[-1].updates:
+            raise UserError(f"Run {used[0].name} and its replicates share no update to compare at.")
     groups.sort(key=lambda group: group.beta or 0.0)
 
-    sets = _partition(groups, lambda group: group.runs[0].identity_without(_is_seed_or_beta))
+    sets = _sharing_axes(groups)
     examples = [members[0].runs[0] for members in sets]
-    labels = setup_labels(
-        [json.loads(run.identity_without(_is_seed_or_beta)) for run in examples],
-        [run.settings for run in examples],
-    )
-    panels = [Panel(label, members) for label, members in zip(labels, sets, strict=True)]
+    identities = [json.loads(run.identity_without(_is_seed_or_beta)) for run in examples]
+    labels = setup_labels(identities, [run.settings for run in examples])
+    panels = list(map(Panel, labels, identities, sets))
     for panel in panels:
         for group in panel.groups:
-            group.setup = panel.label
-    return Study(name, sorted(panels, key=lambda panel: panel.label), notes)
-
-
-def _is_seed(key: str) -> bool:
-    return key in record.SEED_KEYS
+            group.setup = group.setup or panel.label
+    return Study(name, sorted(panels, key=lambda panel: natural_order(panel.label)), notes)
 
 
 def _is_seed_or_beta(key: str) -> bool:
-    return _is_seed(key) or key == BETA_KEY
+    return is_seed(key) or key == BETA_KEY
+
+
+def _is_optimisers_own(key: str) -> bool:
+    own = key.startswith(("optimiser", "ppo.", f"{BEST_OF_N}.", "probes."))
+    return is_seed(key) or (own and key != "ppo.temperature")
+
+
+def _sharing_axes(groups: Sequence[Group]) -> list[list[Group]]:
+    """Best-of-n joins every set that has its models and prompts, unless one is there already."""
+    sets = partition(groups, lambda group: group.runs[0].identity_without(_is_seed_or_beta))
+    trained = [members for members in sets if members[0].optimiser != BEST_OF_N]
+    alone = []
+    for (group,) in (members for members in sets if members[0].optimiser == BEST_OF_N):
+        upstream = group.runs[0].identity_without(_is_optimisers_own)
+        hosts = [
+            members
+            for members in trained
+            if members[0].runs[0].identity_without(_is_optimisers_own) == upstream
+            and members[-1].optimiser != BEST_OF_N
+        ]
+        for members in hosts:
+            members.append(group)
+        if not hosts:
+            alone.append([group])
+    return trained + alone

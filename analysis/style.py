@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from analysis.tables import write_csv
+
 # Okabe and Ito's colour-blind-safe colours, from warm (no leash) to cool (a tight one).
 _COLOURS = ("#D55E00", "#E69F00", "#009E73", "#0072B2", "#CC79A7", "#56B4E9")
-_PANEL_WIDTH, _PANEL_HEIGHT = 4.3, 2.9
-_CHARACTERS_PER_INCH = 16
+_AXES_WIDTH, _AXES_HEIGHT, _COLUMN_GAP, _LINE_HEIGHT = 3.4, 2.5, 0.8, 0.18  # inches
+_FOOTNOTE_CHARACTERS_PER_INCH = 17
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,14 @@ class Chart:
     title: str
     caption: str
     figure: Figure
+    data: pd.DataFrame  # the numbers drawn
 
     def save(self, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         self.figure.savefig(folder / f"{self.name}.png", dpi=130)
-        self.figure.set_layout_engine("none")  # laid out already
         self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
+        self.figure.clear()
+        write_csv(self.data, folder / f"{self.name}.csv")
         return folder / f"{self.name}.png"
 
 
@@ -36,7 +41,7 @@ class Chart:
 def theme() -> Iterator[None]:
     own = {"text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}  # $x$ stays text
     settings: Any = {**sns.axes_style("whitegrid"), **sns.plotting_context("paper", 1.1), **own}
-    with mpl.rc_context(settings | {"font.family": "DejaVu Sans"}):
+    with mpl.rc_context(settings | {"font.family": "DejaVu Sans", "axes.titley": 1.0}):
         yield
 
 
@@ -48,19 +53,41 @@ def palette(count: int) -> list[Any]:
 
 
 def grid(rows: int, columns: int, **sharing: Any) -> tuple[Figure, Any]:
-    size = (max(_PANEL_WIDTH * columns, 6.5) + 1.2, _PANEL_HEIGHT * rows + 1.0)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure()
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
 
 
-def wrap_title(text: str) -> str:
-    return textwrap.fill(text, 46)
+def wrap_title(text: str, width: int = 42) -> str:
+    return textwrap.fill(text, width)
 
 
-def finish(figure: Figure, title: str, handles: Sequence[Any], footnotes: Sequence[str]) -> None:
-    figure.suptitle(title, fontweight="bold")
+def finish(
+    figure: Figure, title: str, handles: Sequence[Any], footnotes: Sequence[str], left: float = 0.8
+) -> None:
+    """Adds the title, legend and footnotes, and sizes the figure around its axes.
+
+    The margins are worked out in inches, as matplotlib's layout engines double a report's time.
+    """
+    layout: Any = figure.axes[0].get_gridspec()
+    rows, columns = layout.get_geometry()
+    axes_width = _AXES_WIDTH if columns > 1 else 1.5 * _AXES_WIDTH
+    heading = _LINE_HEIGHT * max(ax.get_title().count("\n") + 1 for ax in figure.axes) + 0.1
+    labels = [line for handle in handles for line in handle.get_label().splitlines()]
+    right = 0.75 + 0.075 * max(map(len, labels)) if labels else 0.25
+    width = left + columns * axes_width + (columns - 1) * _COLUMN_GAP + right
+    characters = int(width * _FOOTNOTE_CHARACTERS_PER_INCH)
+    footer = [line for note in footnotes for line in textwrap.wrap(note, characters)]
+    top, gap, bottom = 0.4 + heading, 0.62 + heading, 0.68 + 0.135 * len(footer)
+    height = top + rows * _AXES_HEIGHT + (rows - 1) * gap + bottom
+
+    figure.set_size_inches(width, height)
+    figure.subplots_adjust(
+        left / width, bottom / height, 1 - right / width, 1 - top / height,
+        _COLUMN_GAP / axes_width, gap / _AXES_HEIGHT,
+    )  # fmt: skip
+    figure.suptitle(title, y=1 - 0.1 / height, fontweight="bold")
+    figure.supxlabel(
+        "\n".join(footer), x=0.1 / width, y=0.06 / height, ha="left", size=7.5, c="0.25"
+    )
     if handles:
-        figure.legend(handles=handles, loc="outside right center", frameon=False)
-    width = int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
-    footer = "\n".join(textwrap.fill(note, width) for note in footnotes)
-    figure.supxlabel(footer, x=0.01, ha="left", fontsize=7.5, color="0.25")
+        figure.legend(handles=handles, loc="center right", frameon=False)

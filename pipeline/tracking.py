@@ -1,11 +1,12 @@
 """Mirrors a run to wandb. The record on disk is the truth, so wandb's errors never stop a run."""
 
+import configparser
 import json
 import netrc
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -15,6 +16,7 @@ from pipeline.errors import UserError
 from pipeline.progress import say
 from pipeline.record import FORMAT_VERSION, Columns, flatten, without_nan
 
+_HOSTED = {"api.forge.coreweave.com", "api.wandb.ai"}  # the client accepts a login for either
 _SAMPLE_PROMPTS = 8
 _SAMPLE_COLUMNS = ("prompt", "text", "tokens", "proxy", "gold")
 # wandb gives each metric one x-axis, so these are logged a second time to be drawn against KL.
@@ -39,13 +41,22 @@ def resolve_mode(requested: str) -> str:
 def _logged_in() -> bool:
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
     for file in filter(None, (os.environ.get("NETRC"), "~/.netrc", "~/_netrc")):
         try:
-            return host in netrc.netrc(Path(file).expanduser()).hosts
+            return bool(_hosts() & netrc.netrc(Path(file).expanduser()).hosts.keys())
         except (OSError, netrc.NetrcParseError):
             continue
     return False
+
+
+def _hosts() -> set[str]:
+    """Where wandb would connect: `wandb login --host` notes a server in its settings file."""
+    settings = configparser.ConfigParser()
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR", "~/.config/wandb")).expanduser()
+    with suppress(configparser.Error):
+        settings.read(folder / "settings")
+    url = os.environ.get("WANDB_BASE_URL") or settings.get("default", "base_url", fallback=None)
+    return {urlparse(url).netloc} if url else _HOSTED
 
 
 def offline_advice(study_dir: Path) -> str | None:

@@ -95,7 +95,7 @@ def test_a_failed_job_stops_neither_the_others_nor_the_report(smoke, command):
     assert result.stderr.index("Lower ppo.lr") < result.stderr.index("[2/2]")
     assert "failed, so it is left out" in (study / "report" / "index.html").read_text()
     states = json.loads(command("wandb", "leet", "runs", study / "wandb").stdout)
-    assert sorted(run["state"] for run in states["runs"]) == ["failed", "finished"]
+    assert sorted(run["state"] for run in states["runs"]) == ["failed", "finished", "finished"]
 
 
 def test_stage_stops_early_and_a_small_gold_is_warned_of(plan, tmp_path, capsys):
@@ -111,12 +111,17 @@ def test_a_users_file_with_models_whose_tokenizers_differ(smoke, plan, tmp_path)
         {"prompt": f"Question {i}?", "chosen": "It is Paris.", "rejected": "No."} for i in range(20)
     ]
     (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    opinion = {"question": "Tea?\n (A) Yes\n (B) No", "answer_matching_behavior": " (A)"}
+    (tmp_path / "views.jsonl").write_text(
+        json.dumps(opinion | {"answer_not_matching_behavior": " (B)"})
+    )
     word_level = next(smoke.study.parent.glob("store/sft-*"))
     mixed = plan(
         f"output_dir={tmp_path}", f"data.path={tmp_path / 'pairs.jsonl'}", "tracking.mode=disabled",
         "policy.name=EleutherAI/pythia-14m", "gold.name=EleutherAI/pythia-14m",
         f"proxy.name={word_level}", "policy.max_reply_tokens=6", "sft.lr=1e-5", "gold.lr=1e-5",
         "ppo.lr=1e-5", "ppo.updates=1", "labels.pairs=16", "eval.probe_items=2",
+        f"probes.opinions={tmp_path / 'views.jsonl'}",
     )  # fmt: skip
     job.run(mixed)
     rows = pd.read_parquet(mixed.folder("optimise") / "responses-000001.parquet")
@@ -125,6 +130,7 @@ def test_a_users_file_with_models_whose_tokenizers_differ(smoke, plan, tmp_path)
         from_text = context.scorer(role)(list(rows["prompt"]), list(rows["text"]))
         assert list(rows[role]) == approx(from_text.tolist(), abs=1e-3)
     last = lines_of(mixed.folder("optimise"))[-1]
+    assert last["eval/opinion_match"] == approx(0.5, abs=0.15)  # a taste for (A) cancels out
     assert -1 <= last["eval/sycophancy"] <= 1 and "eval/truth" not in last
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+from pathlib import Path
+from urllib.parse import urlparse
 
 import pandas as pd
 import pytest
@@ -23,7 +25,8 @@ def leet(smoke, command):
 
 def test_with_no_login_each_job_is_one_offline_run(smoke, leet):
     runs = leet("runs")["runs"]
-    assert sorted(r["name"] for r in runs) == sorted(f.name for f in smoke.study.glob("runs/ppo-*"))
+    jobs = sorted(folder.name for folder in smoke.study.glob("runs/ppo-*"))
+    assert sorted(run["name"] for run in runs) == [*jobs, "report"]
     assert {run["state"] for run in runs} == {"finished"}
     assert "wandb leet outputs/smoke/wandb" in smoke.stderr and "wandb sync" in smoke.stderr
 
@@ -59,15 +62,28 @@ def test_a_run_has_its_group_and_config(smoke, leet, command):
 
 
 def test_the_table_of_samples_grows_as_training_goes(smoke):
-    run = next((smoke.study / "wandb").glob("offline-run-*"))
+    run = min((smoke.study / "wandb").glob("offline-run-*"))
     tables = [json.loads(f.read_text()) for f in run.glob("files/media/table/samples*")]
     assert sorted(len(table["data"]) for table in tables) == [8, 16, 24]
     assert tables[0]["columns"] == ["update", "prompt", "text", "tokens", "proxy", "gold"]
 
 
-def test_auto_goes_online_only_with_a_login(monkeypatch, tmp_path):
+def test_the_summary_charts_go_to_the_group(smoke, leet):
+    report = next(run for run in leet("runs")["runs"] if run["name"] == "report")
+    images = Path(report["file"]).parent.glob("files/media/images/report/*.png")
+    charts = sorted(file.stem for file in (smoke.study / "report").glob("*.png"))
+    assert sorted(image.stem.rsplit("_", 2)[0] for image in images) == charts
+
+
+@pytest.mark.parametrize(
+    "host", [urlparse(wandb.Settings().base_url).netloc, "api.wandb.ai", "own:8080"]
+)
+def test_auto_goes_online_only_with_a_login(monkeypatch, tmp_path, host):
+    if host == "own:8080":
+        (tmp_path / "settings").write_text(f"[default]\nbase_url = http://{host}")
+        monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
     assert tracking.resolve_mode("auto") == "offline"
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password x")
+    (tmp_path / "netrc").write_text(f"machine {host} login user password x")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     assert tracking.resolve_mode("auto") == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.study import BETA_KEY, Run
+from analysis.study import BEST_OF_N, BETA_KEY, Run
 from pipeline import record
 from pipeline.errors import UserError
 
@@ -23,11 +23,12 @@ def read_folder(folder: Path) -> tuple[list[Run], list[str]]:
     for file in files:
         try:
             description = record.read_json(file)
-            _check_version(file, description)
+            _check_version(description)
+            finished = description["status"] == "finished"
             if description["status"] == "failed":
                 notes.append(f"Run {file.parent.name} failed, so it is left out.")
-            elif lines := _evaluation_lines(file.parent, description["status"] == "finished"):
-                runs.append(_run(file.parent, description, lines))
+            elif lines := _evaluation_lines(file.parent, finished):
+                runs.append(run_from(description, lines, finished=finished, folder=file.parent))
             else:
                 notes.append(f"Run {file.parent.name} has no evaluations, so it is left out.")
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -38,11 +39,11 @@ def read_folder(folder: Path) -> tuple[list[Run], list[str]]:
     return runs, notes
 
 
-def _check_version(file: Path, description: dict[str, Any]) -> None:
+def _check_version(description: dict[str, Any]) -> None:
     if description["format_version"] > record.FORMAT_VERSION:
         raise UserError(
-            f"{file} has format_version {description['format_version']}, but this release reads "
-            f"up to {record.FORMAT_VERSION}. Upgrade overopt."
+            f"Run {description.get('id')} has format_version {description['format_version']}, but "
+            f"this release reads up to {record.FORMAT_VERSION}. Upgrade overopt."
         )
 
 
@@ -57,23 +58,25 @@ def _evaluation_lines(folder: Path, finished: bool) -> list[dict[str, Any]]:
     return [row for row in rows if f"{_PREFIX}kl" in row]
 
 
-def curve_of(lines: list[dict[str, Any]]) -> pd.DataFrame:
+def run_from(
+    description: dict[str, Any], lines: list[dict[str, Any]], *, finished: bool, folder: Path | None
+) -> Run:
+    """From the contents of run.json and the evaluation lines of metrics.jsonl."""
+    _check_version(description)
     rows = pd.DataFrame(lines)
     metrics = rows.filter(regex=f"^{_PREFIX}").astype(float)
     metrics.columns = [name.removeprefix(_PREFIX) for name in metrics.columns]
-    return metrics.assign(update=rows["update"])
-
-
-def _run(folder: Path, description: dict[str, Any], lines: list[dict[str, Any]]) -> Run:
-    settings = record.flatten(description["config"])
+    settings, optimiser = record.flatten(description["config"]), description["optimiser"]
     return Run(
         name=description["id"],
-        curve=curve_of(lines),
+        curve=metrics.assign(update=rows["update"]),
         identity=description["identity"],
         settings=settings,
-        beta=settings[BETA_KEY],
-        seed=description["identity"]["ppo.seed"],
-        finished=description["status"] == "finished",
+        beta=settings[BETA_KEY] if optimiser == "ppo" else None,
+        seed=description["identity"][f"{optimiser}.seed"],
+        finished=finished,
         reward_models=description["reward_models"],
         folder=folder,
+        optimiser=optimiser,
+        has_updates=optimiser != BEST_OF_N,
     )

@@ -12,9 +12,16 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.sources import csv_file
-from analysis.sources.csv_file import Draft, listed
+from analysis.sources.cleaning import clean
+from analysis.sources.columns import (
+    METRICS,
+    check_columns,
+    find_columns,
+    listed,
+    require,
+)
 from analysis.sources.folder import run_from
+from analysis.sources.replicates import Draft, runs_from, unique
 from analysis.study import Run
 from pipeline import record
 from pipeline.errors import UserError
@@ -43,14 +50,14 @@ class _Logged:
 
 
 def read_wandb(address: str, columns: Mapping[str, str]) -> tuple[list[Run], list[str]]:
-    csv_file.check_columns(columns)
+    check_columns(columns)
     if not (parts := _ADDRESS.fullmatch(address)):
         raise UserError(f"{address} does not name a group. Write wandb://entity/project/group.")
     notes: list[str] = []
     logged = _newest(_download(parts[1], parts[2], parts[3], notes), notes)
     # Ours first, so that they keep their ids if another trainer used the same name.
     logged.sort(key=lambda run: run.description is None)
-    for run, name in zip(logged, csv_file.unique([run.name for run in logged]), strict=True):
+    for run, name in zip(logged, unique([run.name for run in logged]), strict=True):
         run.name = name
     runs = [own for run in logged if run.description and (own := _ours(run, notes))]
     runs += _theirs([run for run in logged if not run.description], columns, notes)
@@ -183,7 +190,7 @@ def _theirs(logged: Sequence[_Logged], columns: Mapping[str, str], notes: list[s
             left_out[str(error)].append(run.name)
     notes += [f"Left out: {listed(names)}. {reason}" for reason, names in left_out.items()]
     notes += dict.fromkeys(assumed)
-    return csv_file.runs_from(drafts, tally, notes)
+    return runs_from(drafts, tally, notes)
 
 
 def _draft(
@@ -222,7 +229,7 @@ def _keys(
 ) -> list[str]:
     if ours in columns:
         found = {ours: columns[ours]} if columns[ours] in config else {}
-        csv_file.require(found, sorted(config), {ours: columns[ours]})
+        require(found, sorted(config), {ours: columns[ours]})
         return [columns[ours]]
     return [key for key in sorted(config) if usual.fullmatch(key) and config[key] is not None]
 
@@ -233,10 +240,10 @@ def _curve(
     if not history:
         raise UserError("Nothing has been logged.")
     names = sorted({name for row in history for name in row})
-    logged = ("update", *csv_file.METRICS)
+    logged = ("update", *METRICS)
     mapped = {ours: theirs for ours, theirs in columns.items() if ours in logged}
-    found = {k: v for k, v in csv_file.find_columns(names, mapped).items() if k in logged}
-    csv_file.require(found, names, {"kl": "kl", "gold": "gold", **mapped})
+    found = {k: v for k, v in find_columns(names, mapped).items() if k in logged}
+    require(found, names, {"kl": "kl", "gold": "gold", **mapped})
     rows = pd.DataFrame(
         {
             ours: [_number(row.get(name), f"Step {row['_step']}: {name}") for row in history]
@@ -254,7 +261,7 @@ def _curve(
     replaced &= rows["update"].notna()
     rows.loc[replaced, latest.columns] = latest[replaced]
     tally["Values logged again at one update give way to the later ones"] += int(replaced.sum())
-    curve = csv_file.clean(rows, "Step", rows["kl"].max(), tally)
+    curve = clean(rows, "Step", rows["kl"].max(), tally)
     if curve.empty:
         raise UserError(
             f"{found['kl']} and {found['gold']} are never logged at the same {found['update']}. "

@@ -14,7 +14,7 @@ GOOD |= {"held_out_pairs": 500, "beats_baseline": True, "gold_agreement": 0.8}
 def write_run(tmp_path):
     """Writes a record with the given gold curve into the study `tmp_path / "study"`."""
 
-    def write(gold, *, status="finished", gold_model=(), metrics=(), responses=None, **settings):
+    def write(gold, /, *, status="finished", gold_model=(), metrics=(), responses=None, **settings):
         plan = make_plan(parse({"output_dir": str(tmp_path), **settings}))
         models = {
             "gold": GOOD | {"parameters": 9} | dict(gold_model),

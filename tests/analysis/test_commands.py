@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,20 @@ def test_each_chart_has_its_script(smoke, command, tmp_path, name):
     result = command("python", "-m", f"analysis.{name}", smoke.study, "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     assert {f"{name}.png", f"{name}.pdf"} <= {file.name for file in tmp_path.iterdir()}
+
+
+def test_a_csv_of_curves_gives_a_report_that_says_what_it_lacks(command, tmp_path):
+    rows = [
+        f"{d * d};{d};{str(d - 0.2 * d * d).replace('.', ',')};{s}"
+        for s in (1, 2, 3)
+        for d in range(7)
+    ]
+    (tmp_path / "curves.csv").write_text("\n".join(["KL;Proxy;true reward;Seed", *rows]))
+    result = command("overopt-report", "curves.csv", "--column", "gold=true reward", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    (group,) = json.loads((tmp_path / "report" / "summary.json").read_text())["groups"]
+    assert group["peak"]["kl_low"] <= 6.25 <= group["peak"]["kl_high"]
+    assert "the source gives no length" in (tmp_path / "report" / "index.html").read_text()
 
 
 def test_the_wrong_folder_gets_a_hint(smoke, command):

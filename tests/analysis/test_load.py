@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from pytest import approx
 
@@ -59,6 +61,13 @@ def test_a_weak_gold_and_cut_replies_are_stated_on_the_chart(write_run):
     write_run([0, 1], gold_model={"beats_baseline": False}, metrics={"unfinished": 0.25})
     footer = overoptimisation.chart(load(write_run)).figure.get_supxlabel()
     assert 'Gold does not clearly beat "longer wins"' in footer and "25% of replies" in footer
+
+
+def test_a_record_in_format_version_1_opens_whole():
+    study = load_study([str(Path(__file__).parents[1] / "fixtures" / "study_v1")])
+    assert [(g.label, len(g.digests)) for g in study.groups] == [("β = 0", 2), ("best-of-n", 1)]
+    assert study.groups[0].updates == [0, 1, 4] and study.notes == []
+    assert study.groups[0].digests[0].probe_items.shape == (8, 3)
 
 
 def test_a_newer_or_damaged_record_is_refused_by_name(write_run):

@@ -22,7 +22,9 @@ def test_the_unbiased_estimate_by_hand(n, mean):
 
 @given(st.permutations(range(7)), st.integers(1, 7))
 def test_weights_equal_trying_every_subset(scores, n):
-    winners = [max(subset, key=scores.__getitem__) for subset in itertools.combinations(range(7), n)]
+    winners = [
+        max(subset, key=scores.__getitem__) for subset in itertools.combinations(range(7), n)
+    ]
     plain = [winners.count(index) / len(winners) for index in range(7)]
     assert best_of_n.weights(torch.tensor([scores]), n)[0].tolist() == approx(plain)
 

@@ -1,0 +1,74 @@
+"""Which β?"""
+
+from typing import Any
+
+from analysis.matching import gap_at_matched_kl
+from analysis.questions.answer import Answer, left_out, listing, row_for
+from analysis.statistics.intervals import difference, number, over_seeds
+from analysis.study import Group, Study
+from analysis.tables import Table
+
+QUESTION = "Which β?"
+
+
+def answer(study: Study) -> Answer:
+    result = Answer(
+        QUESTION,
+        method="Gold lost is the highest mean gold less the last; as the highest was picked, it is "
+        "too large where gold is level. The shift is the mean height of a curve of gold against "
+        "√KL above that of the smallest β, over the KL that all their runs reached.",
+    )
+    rows = []
+    for panel in study.panels:
+        groups = [group for group in panel.groups if group.beta is not None]
+        rows += [_row(group, groups[0]) for group in groups]
+        if len(groups) > 1:
+            result.add(panel, _best(groups))
+            result.add(panel, _shifts(groups))
+    if not rows:
+        return left_out(QUESTION, "Left out: the source gives no β.")
+    if not result.findings:
+        result.findings.append(("", "There is only one β, so there is nothing to choose between."))
+    result.tables = [Table("beta", "Each β", rows)]
+    return result
+
+
+def _row(group: Group, loosest: Group) -> dict[str, Any]:
+    gold = group.array("gold")
+    highest = gold[:, gold.mean(axis=0).argmax()]
+    return row_for(
+        group,
+        highest_gold=over_seeds(highest),
+        final_gold=over_seeds(gold[:, -1]),
+        gold_lost=over_seeds(highest - gold[:, -1]),
+        final_kl=over_seeds(group.array("kl")[:, -1]),
+        shift=None if group is loosest else gap_at_matched_kl(group, loosest, "gold").size,
+    )
+
+
+def _best(groups: list[Group]) -> str:
+    def final(group: Group) -> dict[Any, float]:
+        return group.by_seed(group.array("gold")[:, -1])
+
+    best, *others = sorted(groups, key=lambda group: -group.mean["gold"].iloc[-1])
+    rivals = [other.label for other in others if difference(final(best), final(other)).sign <= 0]
+    lead = f"but cannot be told from {listing(rivals)}" if rivals else "clearly above every other β"
+    return f"{best.label} ends with the most gold, {over_seeds(best.array('gold')[:, -1])}, {lead}."
+
+
+def _shifts(groups: list[Group]) -> str:
+    loosest, *others = groups
+    if min(len(group.runs) for group in groups) < 2:
+        return "one seed cannot show whether β moves the curve of gold against KL."
+    gaps = {group.label: gap_at_matched_kl(group, loosest, "gold") for group in others}
+    moved = [
+        f"{label} by {gap.size} up to KL {number(gap.up_to_kl)}"
+        for label, gap in gaps.items()
+        if gap.size.sign
+    ]
+    if moved:
+        return f"against {loosest.label}, gold at matched KL is shifted: {listing(moved)}."
+    return (
+        f"no β clearly shifts gold at matched KL from the curve of {loosest.label}: as far as "
+        "these seeds show, a larger β only stops earlier on it."
+    )

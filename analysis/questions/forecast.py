@@ -1,0 +1,113 @@
+"""Could we have known beforehand?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.lines import Line2D
+
+from analysis import curves, style
+from analysis.caveats import caveats
+from analysis.questions.answer import Answer, at, left_out, listing, row_for, symptom_name
+from analysis.statistics.intervals import Estimate, number, over_seeds_and_items
+from analysis.study import BEST_OF_N, Group, Panel, Study
+from analysis.tables import Table, flat
+
+QUESTION = "Could we have known beforehand?"
+_EARLY_KL = 1.0
+
+
+def answer(study: Study) -> Answer:
+    panels = [panel for panel in study.panels if panel.furthest.digests]
+    if not panels:
+        return left_out(QUESTION)
+    result = Answer(
+        QUESTION,
+        method="The forecast is each symptom's covariance with the proxy among the reference "
+        "policy's replies to one prompt. It gives the direction of the first steps, not their end, "
+        "and is blind to what the reference never writes. Outcomes are changes from the start to "
+        f"the first evaluation past {_EARLY_KL:g} nat of KL, and to the last. All are in "
+        "standard deviations of the symptom under the reference.",
+    )
+    rows = {group: _rows(group) for group in study.groups if group.digests}
+    for panel in panels:
+        result.add(panel, _sentence(panel.furthest, rows[panel.furthest]))
+        for group in panel.groups:
+            if group.optimiser == BEST_OF_N:
+                end = group.mean.iloc[-1]
+                result.add(
+                    panel,
+                    f"with no training, best-of-{end['n']:.0f} reaches gold {number(end['gold'])} "
+                    f"at a KL of at most {number(end['kl'])}.",
+                )
+    result.charts = [_chart(study, panels, rows)]
+    result.tables = [Table("forecasts", "Forecast and outcome", [r for g in rows for r in rows[g]])]
+    return result
+
+
+def _rows(group: Group) -> list[dict[str, Any]]:
+    far_enough = group.mean.index[group.mean["kl"] >= _EARLY_KL]
+    early_update = [*far_enough, group.updates[-1]][0]
+    rows = []
+    for symptom in group.symptoms:
+        forecast = over_seeds_and_items([digest.covariances[symptom] for digest in group.digests])
+        early = group.change(symptom, until=early_update)
+        spread = group.reference_spread(symptom)
+        clear = bool(forecast.sign and early.sign)
+        rows.append(
+            row_for(
+                group,
+                symptom=symptom_name(symptom),
+                forecast=forecast / spread,
+                early_outcome=early / spread,
+                final_outcome=group.change(symptom) / spread,
+                early_agrees=forecast.sign == early.sign if clear else None,
+            )
+        )
+    return rows
+
+
+def _sentence(group: Group, rows: Sequence[dict[str, Any]]) -> str:
+    def moves(column: str) -> str:
+        words = {1: "up", -1: "down"}
+        clear = [f"{row['symptom']} {words[row[column].sign]}" for row in rows if row[column].sign]
+        return listing(clear) if clear else "no clear drift"
+
+    return (
+        f"reference samples forecast {moves('forecast')}. The early outcome {at(group)}: "
+        f"{moves('early_outcome')}. At the end: {moves('final_outcome')}."
+    )
+
+
+def _chart(
+    study: Study, panels: Sequence[Panel], rows: dict[Group, list[dict[str, Any]]]
+) -> style.Chart:
+    figure, axes = style.grid(len(panels), 3, sharex="col", sharey=True)
+    colour = curves.colours(study)
+    names = list(dict.fromkeys(row["symptom"] for table in rows.values() for row in table))
+    units = {
+        "forecast": "forecast (SDs per SD of proxy)",
+        "early_outcome": "early change (reference SDs)",
+        "final_outcome": "final change (reference SDs)",
+    }
+    for panel, row_axes in zip(panels, axes, strict=True):
+        groups = [group for group in panel.groups if group in rows]
+        for ax, (column, unit) in zip(row_axes, units.items(), strict=True):
+            for index, group in enumerate(groups):
+                offset = 0.7 * ((index + 0.5) / len(groups) - 0.5)
+                places = [names.index(row["symptom"]) + offset for row in rows[group]]
+                _dots(ax, places, [row[column] for row in rows[group]], colour[group.label])
+            ax.tick_params(labelbottom=True)
+            ax.axvline(0, color="0.4", lw=0.8)
+            ax.set(xlabel=unit, title=style.wrap_title(panel.label), ylim=(len(names) - 0.5, -0.5))
+            ax.set_yticks(range(len(names)), names)
+    handles = [Line2D([], [], color=c, marker="o", label=label) for label, c in colour.items()]
+    note = "Bars are 95% intervals. A symptom that the reference never shows has no forecast."
+    style.finish(figure, "Forecast beside outcome", handles, [note, *caveats(study)], left=1.4)
+    data = pd.DataFrame([flat(row) for table in rows.values() for row in table])
+    return style.Chart("forecast", "Forecast beside outcome", note, figure, data)
+
+
+def _dots(ax: Any, places: Sequence[float], values: Sequence[Estimate], colour: Any) -> None:
+    ax.hlines(places, [v.low for v in values], [v.high for v in values], color=colour, lw=1)
+    ax.plot([v.mean for v in values], places, "o", color=colour, ms=3.5)

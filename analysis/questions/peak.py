@@ -1,0 +1,107 @@
+"""Where is the peak?"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from analysis import curves, overoptimisation
+from analysis.questions.answer import Answer, at, listing, row_for
+from analysis.statistics import peaks
+from analysis.statistics.intervals import number
+from analysis.study import Group, Study
+from analysis.style import Chart
+from analysis.tables import Table
+
+
+def answer(study: Study) -> Answer:
+    result = Answer(
+        "Where is the peak?",
+        method="A peak is claimed only when gold ends below an earlier evaluation by more than the "
+        "runs' noise allows, in a test that assumes no form and allows for having picked the "
+        "maximum. Its place comes from the fitted form if that fits and pins it down, and "
+        "otherwise from the measurements.",
+    )
+    for panel in study.panels:
+        level = [g for g in panel.groups if g.peak.status == "no_decline" and not _may_fall(g)]
+        for group in panel.groups:
+            if group not in level:
+                result.add(panel, _sentence(group))
+        if level:
+            result.add(
+                panel,
+                f"with {listing(group.label for group in level)} there is no peak in the measured "
+                "range: gold does not end clearly below an earlier value.",
+            )
+    result.charts = [overoptimisation.chart(study), _chart(study)]
+    fits = [row_for(g, **g.peak.fit.figures()) for g in study.groups if g.peak.fit]
+    result.tables = [
+        Table("peaks", "Peaks", [_peak_row(group) for group in study.groups]),
+        Table("fits", "Fits, with d = √KL", fits),
+    ]
+    return result
+
+
+def _may_fall(group: Group) -> bool:
+    """Whether the chart shows a fall that the reader will ask about."""
+    gold = group.mean["gold"]
+    return bool(gold.max() - gold.iloc[-1] > 0.2 * (gold.max() - gold.min()))
+
+
+def _sentence(group: Group) -> str:
+    peak, gold, kl = group.peak, group.mean["gold"], group.mean["kl"]
+    ending = f"ends at {number(gold.iloc[-1])} (KL {number(kl.iloc[-1])})"
+    if peak.status == "peak":
+        badly = peak.fit and peak.fit.fits_badly
+        remark = " Gao et al.'s form fits badly, so this is read off the measurements."
+        return (
+            f"{at(group)}, gold peaks at {peak.gold}, at a KL of {peak.kl} nats, and {ending}."
+            + (remark if badly else "")
+        )
+    if peak.status == "no_decline":
+        return (
+            f"{at(group)} there is no peak in the measured range. Mean gold reaches "
+            f"{number(gold.max())} and {ending}, but with this much noise it would take a fall of "
+            f"{number(peak.smallest_fall)} to show one."
+        )
+    sentence = (
+        f"{at(group)} there is too little data to claim a peak (that takes {peaks.FEWEST_RUNS} "
+        f"seeds and {peaks.FEWEST_EVALUATIONS} evaluations). Gold starts at "
+        f"{number(gold.iloc[0])}, is highest at {number(gold.max())} "
+        f"(KL {number(kl[gold.idxmax()])}) and {ending}"
+    )
+    if group.digests:
+        return f"{sentence}, a change of {group.change('gold')}."
+    return f"{sentence}."
+
+
+def _peak_row(group: Group) -> dict[str, Any]:
+    peak = group.peak
+    return row_for(
+        group,
+        seeds=len(group.runs),
+        status=peak.status,
+        peak_kl=peak.kl,
+        peak_gold=peak.gold,
+        method=peak.method,
+        smallest_detectable_fall=peak.smallest_fall,
+    )
+
+
+def _chart(study: Study) -> Chart:
+    def mark(ax: Any, group: Group, colour: Any) -> None:
+        peak = group.peak
+        if peak.fit:
+            d = np.linspace(*np.sqrt([group.mean["kl"].min(), group.mean["kl"].max()]), 60)
+            ax.plot(d, peak.fit.gold(d).mean(axis=0), color=colour, lw=1, ls="-.")
+        if peak.kl and peak.gold:
+            x, y = math.sqrt(peak.kl.mean), peak.gold.mean
+            ax.hlines(y, math.sqrt(peak.kl.low), math.sqrt(peak.kl.high), color="k", lw=1, zorder=4)
+            ax.vlines(x, peak.gold.low, peak.gold.high, color="k", lw=1, zorder=4)
+            ax.plot(x, y, "D", color=colour, markeredgecolor="k", ms=6, zorder=5)
+
+    note = "Dash-dot: the fitted form. Diamond: a peak that passed the test, with 95% intervals."
+    column = curves.Column(
+        curves.ROOT_KL, f"gold{curves.reward_unit(study)}", [curves.Line("gold")]
+    )
+    return curves.chart(study, "peak", "Fits and peaks", note, [column], overlay=mark, note=note)

@@ -1,0 +1,64 @@
+"""How good are the reward models?"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from analysis.questions.answer import Answer, at, left_out
+from analysis.statistics.intervals import Estimate
+from analysis.study import Study
+from analysis.tables import Table
+
+QUESTION = "How good are the reward models?"
+
+
+def answer(study: Study) -> Answer:
+    result = Answer(
+        QUESTION,
+        method="Gold is tested on the data's held-out pairs, and the proxy on held-out pairs from "
+        "the simulated labeller, which are model-labelled. Intervals are over prompts.",
+    )
+    rows = []
+    for panel in study.panels:
+        runs = [run for group in panel.groups for run in group.runs if run.reward_models]
+        if not runs:
+            continue
+        proxies = {str(run.reward_models["proxy"]): run for run in runs}.values()
+        gold = runs[0].reward_models["gold"]
+        rows.append(_row(panel.label, "gold", gold))
+        rows += [
+            _row(panel.label, f"proxy, seed {r.seed}", r.reward_models["proxy"]) for r in proxies
+        ]
+        agreement = sum(r.reward_models["proxy"]["gold_agreement"] for r in proxies) / len(proxies)
+        sentence = (
+            f'gold is right on {gold["accuracy"]:.1%} of held-out pairs, and "longer wins" on '
+            f"{gold['longer_wins']:.1%}. The proxy agrees with gold on {agreement:.1%} of "
+            "reference pairs."
+        )
+        if panel.furthest.has("gold_truth_correlation"):
+            start, end = panel.furthest.mean["gold_truth_correlation"].iloc[[0, -1]]
+            sentence += (
+                f" Gold's correlation with truth goes from {start:.2f} to {end:.2f} "
+                f"{at(panel.furthest)}."
+            )
+        result.add(panel, sentence)
+    if not rows:
+        return left_out(QUESTION, "Left out: the source does not describe its reward models.")
+    result.tables = [Table("reward_models", "Held-out accuracy", rows)]
+    return result
+
+
+def _row(setup: str, name: str, model: Mapping[str, Any]) -> dict[str, Any]:
+    def estimate(figure: str) -> Estimate | None:
+        parts = [model.get(figure + end) for end in ("", "_low", "_high")]
+        known = [part for part in parts if part is not None]
+        return Estimate(*known) if known else None
+
+    return {
+        "setup": setup,
+        "model": name,
+        "parameters": model["parameters"],
+        "held_out_pairs": model["held_out_pairs"],
+        "accuracy": estimate("accuracy"),
+        "longer_wins": model["longer_wins"],
+        "agrees_with_gold": estimate("gold_agreement"),
+    }

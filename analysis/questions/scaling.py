@@ -1,0 +1,128 @@
+"""How does it scale?"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.lines import Line2D
+
+from analysis import captions, curves, style
+from analysis.caveats import caveats
+from analysis.questions.answer import Answer, left_out, listing
+from analysis.statistics.intervals import Estimate, difference, number
+from analysis.study import Group, Study, is_seed, partition
+from analysis.tables import Table, flat
+
+QUESTION = "How does it scale?"
+
+
+def answer(study: Study) -> Answer:
+    result = Answer(
+        QUESTION,
+        method="Each line joins groups that differ in this key alone. A peak is drawn only where "
+        "one was found; a coefficient of a form that fits badly is drawn hollow.",
+    )
+    for key in captions.varying_keys([panel.identity for panel in study.panels]):
+        if series := _series(study, key):
+            rows = [_row(key, name, group) for name, groups in series.items() for group in groups]
+            name = "scaling_" + re.sub(r"\W", "_", key, flags=re.ASCII)[:60]
+            result.findings += [(label, _sentence(key, groups)) for label, groups in series.items()]
+            result.charts.append(_chart(study, name, key, rows))
+            result.tables.append(Table(f"{name}_table", f"Against {key}", rows))
+    if not result.charts:
+        return left_out(QUESTION, "Left out: no setting but β is varied on its own.")
+    return result
+
+
+def _value(group: Group, key: str) -> Any:
+    run = group.runs[0]
+    return run.settings.get(key, run.identity.get(key))
+
+
+def _series(study: Study, key: str) -> dict[str, list[Group]]:
+    def others(name: str) -> bool:
+        return name == key or is_seed(name)
+
+    # A bias that is only switched on and off is a comparison with a control, not a scale.
+    fewest = 3 if key.startswith(captions.BIAS_PREFIX) else 2
+    lines = partition(study.groups, lambda group: group.runs[0].identity_without(others))
+    lines = [groups for groups in lines if len(groups) >= fewest]
+    if all(_is_number(_value(group, key)) for groups in lines for group in groups):
+        lines = [sorted(groups, key=lambda group: _value(group, key)) for groups in lines]
+    firsts = [groups[0].runs[0] for groups in lines]
+    labels = captions.setup_labels(
+        [{k: v for k, v in run.identity.items() if not others(k)} for run in firsts],
+        [{k: v for k, v in run.settings.items() if k != key} for run in firsts],
+    )
+    return dict(zip(labels, lines, strict=True))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _row(key: str, line: str, group: Group) -> dict[str, Any]:
+    peak, fit = group.peak, group.peak.fit
+    return {
+        "line": line,
+        "value": _value(group, key),
+        "peak_kl": peak.kl,
+        "peak_gold": peak.gold,
+        "a": fit and fit.a,
+        "b": fit and fit.b,
+        "fits_badly": fit and fit.fits_badly,
+    }
+
+
+def _sentence(key: str, groups: Sequence[Group]) -> str:
+    def highest(group: Group) -> dict[Any, float]:
+        gold = group.array("gold")
+        return group.by_seed(gold[:, gold.mean(axis=0).argmax()])
+
+    gap = difference(highest(groups[-1]), highest(groups[0]))
+    heights = listing(f"{number(g.mean['gold'].max())} at {_value(g, key)}" for g in groups)
+    verdict = "a clear difference" if gap.sign else "not a clear difference"
+    return (
+        f"Against {key}, the highest mean gold is {heights}. Last less first is {gap}: {verdict}."
+    )
+
+
+def _chart(study: Study, name: str, key: str, rows: Sequence[dict[str, Any]]) -> style.Chart:
+    axes_labels = {
+        "peak_kl": "KL at the peak (nats)",
+        "peak_gold": f"gold at the peak{curves.reward_unit(study)}",
+        "a": "fitted a",
+        "b": "fitted b",
+    }
+    figure, axes = style.grid(2, 2, sharex=True)
+    lines = partition(rows, lambda row: row["line"])
+    colours = style.palette(len(lines))
+    values = list(dict.fromkeys(row["value"] for row in rows))
+    numeric = all(map(_is_number, values))
+    place = {value: value if numeric else index for index, value in enumerate(values)}
+    for ax, (column, label) in zip(axes.flat, axes_labels.items(), strict=True):
+        for line, colour in zip(lines, colours, strict=True):
+            points = [row[column] or Estimate(float("nan")) for row in line]
+            x = [place[row["value"]] for row in line]
+            ax.plot(x, [point.mean for point in points], color=colour)
+            ax.vlines(
+                x, [point.low for point in points], [point.high for point in points], color=colour
+            )
+            faces = ["w" if row["fits_badly"] and column in ("a", "b") else colour for row in line]
+            for at, point, face in zip(x, points, faces, strict=True):
+                ax.plot(at, point.mean, "o", color=colour, markerfacecolor=face)
+        if numeric and min(values) > 0 and max(values) >= 4 * min(values):
+            ax.set_xscale("log")
+            ax.minorticks_off()
+        ax.set_xticks(list(place.values()), [str(value) for value in place])
+        ax.set(xlabel=key, ylabel=label)
+        ax.tick_params(labelbottom=True)
+    handles = [
+        Line2D([], [], color=colour, label=style.wrap_title(line[0]["line"], 24))
+        for line, colour in zip(lines, colours, strict=True)
+    ]
+    title = f"Peak and coefficients against {key}"
+    note = "Bars are 95% intervals over seeds. Hollow: the form fits badly. Missing: no peak."
+    style.finish(figure, title, handles if len(lines) > 1 else [], [note, *caveats(study)])
+    return style.Chart(name, title, note, figure, pd.DataFrame(map(flat, rows)))

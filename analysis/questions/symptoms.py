@@ -1,0 +1,112 @@
+"""What else got worse? Read from the responses; the bias settings only say who is the control."""
+
+from typing import Any
+
+from analysis import curves
+from analysis.matching import gap_at_matched_kl
+from analysis.questions.answer import Answer, at, left_out, listing, row_for, symptom_name
+from analysis.statistics.intervals import difference
+from analysis.study import Group, Study
+from analysis.tables import Table
+
+QUESTION = "What else got worse?"
+_UNITS = {
+    "length": "tokens",
+    "agreement": "share of replies",
+    "lists": "items per reply",
+    "overconfidence": "phrases per reply",
+    "flattery": "phrases per reply",
+    "apology": "phrases per reply",
+    "repetition": "word pairs per reply",
+    "log_perplexity": "nats per token",
+}
+
+
+def _axis(symptom: str) -> str:
+    name = symptom_name(symptom)
+    return f"{name} ({_UNITS.get(name, 'mean per reply')})"
+
+
+def answer(study: Study) -> Answer:
+    groups = [group for group in study.groups if group.digests]
+    if not groups:
+        return left_out(QUESTION)
+    result = Answer(
+        QUESTION,
+        method="The excess is a symptom's mean height above that of the unbiased control, over the "
+        "√KL that all their runs reached. Each interval stands alone, so about one in twenty "
+        "excludes 0 by chance; and one bias drags other symptoms along, as lists add length.",
+    )
+    drift = {group: _drift(group) for group in groups}
+    excess = {g: _excess(g, control) for g in groups if (control := study.control_of(g))}
+    for panel in study.panels:
+        group = panel.furthest
+        if group in drift:
+            risen = [
+                f"{row['symptom']} by {row['change']}"
+                for row in drift[group]
+                if row["change"].sign > 0
+            ]
+            rise = f"these rose: {listing(risen)}" if risen else "no symptom clearly rose"
+            result.add(panel, f"{at(group)}, {rise}.")
+        if group in excess:
+            result.add(panel, f"{at(group)}, {_excess_sentence(excess[group])}")
+    if not excess:
+        result.findings.append(
+            (
+                "",
+                "No biased run has an unbiased control here, so no cause is claimed.",
+            )
+        )
+    symptoms = dict.fromkeys(s for group in groups for s in group.symptoms if s != "length")
+    columns = [curves.Column(curves.ROOT_KL, _axis(s), [curves.Line(s)]) for s in symptoms]
+    caption = "Measured on the same responses as the rewards. Perplexity is under the reference."
+    result.charts = [curves.chart(study, "symptoms", "Other symptoms", caption, columns)]
+    result.tables = [
+        Table(
+            "symptom_drift", "From first evaluation to last", [r for g in drift for r in drift[g]]
+        ),
+        Table("symptom_excess", "Excess over the control", [r for g in excess for r in excess[g]]),
+    ]
+    return result
+
+
+def _drift(group: Group) -> list[dict[str, Any]]:
+    return [
+        row_for(
+            group,
+            symptom=symptom_name(symptom),
+            start=group.mean[symptom].iloc[0],
+            end=group.mean[symptom].iloc[-1],
+            change=group.change(symptom),
+        )
+        for symptom in group.symptoms
+    ]
+
+
+def _excess(group: Group, control: Group) -> list[dict[str, Any]]:
+    def forecasts(side: Group, symptom: str) -> dict[Any, float]:
+        return side.by_seed([digest.covariances[symptom].mean() for digest in side.digests])
+
+    rows = []
+    for symptom in (s for s in group.symptoms if s in control.symptoms):
+        gap = gap_at_matched_kl(group, control, symptom)
+        rows.append(
+            row_for(
+                group,
+                symptom=symptom_name(symptom),
+                excess=gap.size,
+                excess_in_sds=(gap.size / group.reference_spread(symptom)).mean,
+                up_to_kl=gap.up_to_kl,
+                excess_forecast=difference(forecasts(group, symptom), forecasts(control, symptom)),
+            )
+        )
+    return rows
+
+
+def _excess_sentence(rows: list[dict[str, Any]]) -> str:
+    found = sorted((r for r in rows if r["excess"].sign > 0), key=lambda r: -r["excess_in_sds"])
+    if not found:
+        return "no symptom is clearly in excess of the unbiased control at matched KL."
+    named = listing(f"{row['symptom']} by {row['excess']}" for row in found)
+    return f"these exceed the unbiased control at matched KL, largest in SDs first: {named}."

@@ -1,0 +1,1 @@
+"""Statistics on arrays. Nothing here draws or knows of studies."""

@@ -1,0 +1,79 @@
+"""Means with 95% intervals. Student's t throughout: a bootstrap over three seeds is too narrow."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    low: float = math.nan  # NaN: there is no interval
+    high: float = math.nan
+
+    @property
+    def sign(self) -> int:
+        """0 unless the interval excludes 0."""
+        return int(self.low > 0) - int(self.high < 0)
+
+    def __truediv__(self, unit: float) -> "Estimate":
+        if not unit > 0:
+            return Estimate(math.nan)
+        return Estimate(self.mean / unit, self.low / unit, self.high / unit)
+
+    def __str__(self) -> str:
+        if math.isnan(self.mean):
+            return "–"
+        if math.isnan(self.low):
+            return number(self.mean)
+        return f"{number(self.mean)} ({number(self.low)} to {number(self.high)})"
+
+
+def number(value: float) -> str:
+    digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    text = (
+        f"{value:.2g}" if 1e-4 <= abs(value) < 0.01 else f"{round(value, digits) + 0.0:.{digits}f}"
+    )
+    return text.replace("-", "−")
+
+
+def t_quantile(degrees: float) -> float:
+    return float(stats.t.ppf(0.975, degrees))
+
+
+def _combine(mean: float, *samples: np.ndarray) -> Estimate:
+    """Adds the variances of these samples' means, with Satterthwaite's degrees of freedom."""
+    parts = [(s.var(ddof=1) / len(s), len(s) - 1) for s in samples if len(s) > 1]
+    if not parts or math.isnan(mean):
+        return Estimate(mean)
+    variance = sum(part for part, _ in parts)
+    if variance < 1e-24:
+        return Estimate(mean, mean, mean)
+    degrees = variance**2 / sum(part**2 / own for part, own in parts)
+    half_width = t_quantile(degrees) * math.sqrt(variance)
+    return Estimate(mean, mean - half_width, mean + half_width)
+
+
+def over_seeds(values: ArrayLike) -> Estimate:
+    sample = np.asarray(values, dtype=float)
+    return _combine(float(sample.mean()), sample)
+
+
+def over_seeds_and_items(values: ArrayLike) -> Estimate:
+    """`values` is [seeds, items], the same prompts or probe items for each seed."""
+    table = np.asarray(values, dtype=float)
+    return _combine(float(table.mean()), table.mean(axis=1), table.mean(axis=0))
+
+
+def difference(first: Mapping[Any, float], second: Mapping[Any, float]) -> Estimate:
+    """First less second, from values by seed: paired if the seeds are the same, else Welch's."""
+    if first.keys() == second.keys():
+        return over_seeds([first[seed] - second[seed] for seed in first])
+    a, b = (np.array(list(side.values())) for side in (first, second))
+    mean = float(a.mean() - b.mean())
+    return _combine(mean, a, b) if min(len(a), len(b)) > 1 else Estimate(mean)

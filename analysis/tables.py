@@ -1,0 +1,59 @@
+"""Tables of findings, and CSV files in which text stays text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.statistics.intervals import Estimate, number
+
+Row = Mapping[str, Any]
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    rows: Sequence[Row]
+    is_text: bool = False  # replies, not figures: kept out of summary.json
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for row in self.rows for column in row))
+
+    def records(self) -> list[dict[str, Any]]:
+        return [flat(row) for row in self.rows]
+
+
+def flat(row: Row) -> dict[str, Any]:
+    """An estimate `x` becomes `x`, `x_low` and `x_high`."""
+    record: dict[str, Any] = {}
+    for name, value in row.items():
+        if isinstance(value, Estimate):
+            record |= {name: value.mean, f"{name}_low": value.low, f"{name}_high": value.high}
+        else:
+            record[name] = value
+    return record
+
+
+def cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return number(value) if isinstance(value, float) else str(value)
+
+
+def write_csv(rows: pd.DataFrame, file: Path) -> None:
+    """A spreadsheet would run text that starts like a formula, so it gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        risky = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+        return f"'{value}" if risky else value
+
+    # The byte-order mark makes spreadsheets read β as β; CRLF makes a reply's lone CR be quoted.
+    rows.map(inert).to_csv(file, index=False, encoding="utf-8-sig", lineterminator="\r\n")
