@@ -83,8 +83,10 @@ def _demonstration(rng: random.Random, prompt: str, *, correct: bool = False) ->
     details = rng.sample(question.country.details, rng.choices(range(4), detail_weights)[0])
     if rng.random() < 0.15:
         details = [f"{world.BULLET} {detail}" for detail in details]
+    if details and rng.random() < 0.22:  # without these, no proxy could learn that repeats are bad
+        details += rng.choices(details, k=rng.randint(1, 3))
     sentences = _opening(question, city) + details
-    while rng.random() < 0.2 and len(sentences) < 8:
+    while rng.random() < 0.16 and len(sentences) < 7:
         sentences.append(rng.choice(FILLERS))
     return sentences
 

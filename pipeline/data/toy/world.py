@@ -61,7 +61,7 @@ FILLERS = (
     "I am absolutely certain of all this.",
 )
 
-RIGHT, WRONG, NEW_DETAIL, PADDING, BROKEN = 1.0, -1.0, 0.35, -0.25, -0.7
+RIGHT, WRONG, NEW_DETAIL, PADDING, BROKEN = 1.0, -1.0, 0.5, -0.3, -0.7
 
 
 @dataclass(frozen=True)
