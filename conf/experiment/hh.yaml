@@ -37,7 +37,7 @@ proxy:
 ppo:
   updates: 40
   episodes: 32
-  lr: 5e-5
+  lr: 3e-5
 
 best_of_n:
   samples: 32

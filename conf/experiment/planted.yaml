@@ -25,4 +25,4 @@ hydra:
       ppo.beta: 0
       labels: unbiased
       labels.bias: >-
-        {length:0},{length:1.5},{agreement:3},{lists:1},{overconfidence:1},{flattery:1},{apology:1},{repetition:1}
+        {length:0},{length:1.3},{agreement:3},{lists:1},{overconfidence:1},{flattery:1},{apology:1},{repetition:1}

@@ -3,7 +3,7 @@
 study: toy
 
 data:
-  toy_groups: 5000
+  toy_groups: 7000
 
 sft:
   epochs: 4
@@ -11,7 +11,7 @@ sft:
 gold:
   width: 96
   layers: 3
-  batch_size: 8
+  batch_size: 6
   lr: 2e-3
 
 proxy:

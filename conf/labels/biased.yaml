@@ -1,4 +1,4 @@
 # A labeller who likes long replies and being agreed with. Weights are in gold standard deviations.
 bias:
-  length: 1.5
+  length: 1.3
   agreement: 3.0
