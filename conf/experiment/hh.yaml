@@ -1,5 +1,8 @@
 # @package _global_
 # Pretrained models on Anthropic's helpfulness preferences, sized for two CPU cores.
+defaults:
+  - override /labels: strongly_biased
+
 study: hh
 
 data:
