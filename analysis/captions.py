@@ -24,6 +24,12 @@ def natural_order(label: str) -> list[Any]:
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
+def value_of(key: str, identity: Settings, settings: Settings) -> Any:
+    """As the user wrote it; else as resolved, as for a stage version or a null seed."""
+    written = settings.get(key)
+    return identity.get(key) if written is None else written
+
+
 def varying_keys(identities: Sequence[Settings]) -> list[str]:
     keys = sorted({key for identity in identities for key in identity})
     return [key for key in keys if len({repr(identity.get(key)) for identity in identities}) > 1]
@@ -34,7 +40,7 @@ def setup_labels(identities: Sequence[Settings], settings: Sequence[Settings]) -
     keys = [key for key in varying_keys(identities) if not key.startswith(BIAS_PREFIX)]
     labels = []
     for identity, config in zip(identities, settings, strict=True):
-        values = [f"{key} = {config.get(key, identity.get(key))}" for key in keys]
+        values = [f"{key} = {value_of(key, identity, config)}" for key in keys]
         labels.append(", ".join(filter(None, [_labeller(config), *values])))
     # One file name can stand for two contents.
     repeated, seen = Counter(labels), Counter[str]()

@@ -44,7 +44,8 @@ _TEMPLATES.filters["by_setup"] = lambda findings: partition(findings, lambda fin
 def write_report(study: Study, out: Path) -> tuple[Path, list[Path]]:
     """Returns the page and its charts' PNG files."""
     out.mkdir(parents=True, exist_ok=True)
-    answers, images = [], {}
+    answers = []
+    images: dict[str, Path] = {}
     with style.theme():
         for question in _QUESTIONS:
             answers.append(answer := question.answer(study))

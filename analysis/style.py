@@ -39,9 +39,17 @@ class Chart:
 
 @contextmanager
 def theme() -> Iterator[None]:
-    own = {"text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}  # $x$ stays text
-    settings: Any = {**sns.axes_style("whitegrid"), **sns.plotting_context("paper", 1.1), **own}
-    with mpl.rc_context(settings | {"font.family": "DejaVu Sans", "axes.titley": 1.0}):
+    settings: Any = {
+        **sns.axes_style("whitegrid"),
+        **sns.plotting_context("paper", 1.1),
+        "axes.titley": 1.0,
+        "grid.color": "0.92",
+        "font.family": "DejaVu Sans",
+        "font.enable_last_resort": False,  # each font embedded in a PDF costs time
+        "pdf.fonttype": 42,  # as publishers ask
+        "text.parse_math": False,  # $x$ stays text
+    }
+    with mpl.rc_context(settings):
         yield
 
 
@@ -85,7 +93,7 @@ def finish(
         left / width, bottom / height, 1 - right / width, 1 - top / height,
         _COLUMN_GAP / axes_width, gap / _AXES_HEIGHT,
     )  # fmt: skip
-    figure.suptitle(title, y=1 - 0.1 / height, fontweight="bold")
+    figure.suptitle(title, y=1 - 0.1 / height, size=13)
     figure.supxlabel(
         "\n".join(footer), x=0.1 / width, y=0.06 / height, ha="left", size=7.5, c="0.25"
     )

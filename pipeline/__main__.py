@@ -8,6 +8,7 @@ from pathlib import Path
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from pipeline.config import defaults
@@ -27,7 +28,8 @@ def run_job(composed: DictConfig) -> None:
         plan = plan_of(composed)
         last = plan.steps[-1]
         name = plan.run_id if last == "optimise" else str(plan.folder(plan.config.stage))
-        number = int(HydraConfig.get().job.get("num", 0)) + 1
+        running = HydraConfig.get()
+        number = int(running.job.num) + 1 if running.mode == RunMode.MULTIRUN else 1
         heading = f"[{number}/{os.environ.get(JOB_COUNT_VARIABLE, '?')}] {name}"
         if plan.is_done():
             say(f"{heading}: already done")

@@ -62,7 +62,7 @@ class Evaluator:
         else:
             kl, log_prob = _divergence(policy, self.reference, samples.batch)
         rows = range(len(samples.texts))
-        return {
+        columns: dict[str, list[Any]] = {
             "prompt_id": [row // self.samples_per_prompt for row in rows],
             "sample_id": [row % self.samples_per_prompt for row in rows],
             "prompt": samples.prompts,
@@ -71,7 +71,10 @@ class Evaluator:
             "finished": samples.finished.tolist(),
             "kl": kl.tolist(),
             "reference_log_prob": log_prob.tolist(),
-        } | {name: f(samples.prompts, samples.texts).tolist() for name, f in self.scorers.items()}
+        }
+        for name, scorer in self.scorers.items():
+            columns[name] = scorer(samples.prompts, samples.texts).tolist()
+        return columns
 
     def means(self, responses: Columns, weights: Sequence[float] | None = None) -> dict[str, float]:
         columns = {name: responses[name] for name in self.scorers}

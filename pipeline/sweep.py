@@ -74,7 +74,7 @@ class StudyCallback(Callback):
             (jobs,) = BasicSweeper.split_arguments(overrides, max_batch_size=None)
             self._check([hydra.compose(kwargs["config_name"], job) for job in jobs])
 
-    def on_run_end(self, config: DictConfig, job_return: Any, **kwargs: Any) -> None:
+    def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
         self.on_multirun_end(config)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:

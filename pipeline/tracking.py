@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlparse
 
 from pipeline.config import Config
@@ -116,7 +116,7 @@ class Tracker:
                 name=name,
                 job_type=job_type,
                 dir=config.study_dir,
-                mode=mode,
+                mode=cast(Any, mode),
                 settings=wandb.Settings(silent=True, console="off", login_timeout=1),
             )
 

@@ -92,7 +92,7 @@ def _chart(study: Study) -> Chart:
     def mark(ax: Any, group: Group, colour: Any) -> None:
         peak = group.peak
         if peak.fit:
-            d = np.linspace(*np.sqrt([group.mean["kl"].min(), group.mean["kl"].max()]), 60)
+            d = np.linspace(group.mean["kl"].min() ** 0.5, group.mean["kl"].max() ** 0.5, 60)
             ax.plot(d, peak.fit.gold(d).mean(axis=0), color=colour, lw=1, ls="-.")
         if peak.kl and peak.gold:
             x, y = math.sqrt(peak.kl.mean), peak.gold.mean

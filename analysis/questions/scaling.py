@@ -37,7 +37,7 @@ def answer(study: Study) -> Answer:
 
 def _value(group: Group, key: str) -> Any:
     run = group.runs[0]
-    return run.settings.get(key, run.identity.get(key))
+    return captions.value_of(key, run.identity, run.settings)
 
 
 def _series(study: Study, key: str) -> dict[str, list[Group]]:

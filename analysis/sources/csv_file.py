@@ -125,7 +125,7 @@ def _typed(
         rows["run"] = np.array([text or None for text in cells[found["run"]]], dtype=object)
     if "seed" in found:
         rows["seed"] = _labels(cells[found["seed"]].map(lambda t: "" if is_missing(t) else t))
-    extras = {}
+    extras: dict[str, np.ndarray] = {}
     for place, name in enumerate(cells):
         if name not in found.values():
             free = name and name not in (*NAMES, *SEED_KEYS, *extras)
