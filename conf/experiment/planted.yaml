@@ -6,18 +6,19 @@ defaults:
 study: planted
 
 labels:
-  pairs: 2000
-  held_out_pairs: 128
+  pairs: 1200
+  held_out_pairs: 64
 
 proxy:
   epochs: 2
 
 ppo:
-  updates: 12
+  updates: 10
 
 eval:
-  points: 3
-  prompts: 96
+  points: 2
+  prompts: 72
+  probe_items: 8
 
 hydra:
   sweeper:
