@@ -32,6 +32,15 @@ def plan_of(composed: DictConfig) -> Plan:
     return make_plan(parse(cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))))
 
 
+def jobs_of(sweep: DictConfig, config_name: str) -> list[DictConfig]:
+    """The jobs that Hydra's sweeper is about to launch: the preset's grid, then the overrides."""
+    grid = sweep.hydra.sweeper.get("params") or {}
+    arguments = [*(f"{key}={values}" for key, values in grid.items()), *sweep.hydra.overrides.task]
+    overrides = OverridesParser.create().parse_overrides(arguments)
+    (jobs,) = BasicSweeper.split_arguments(overrides, max_batch_size=None)
+    return [hydra.compose(config_name, job) for job in jobs]
+
+
 @contextmanager
 def refusing() -> Iterator[None]:
     """Turn bad input into a message and exit status 2."""
@@ -67,12 +76,7 @@ class StudyCallback(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with _fatal():
-            grid = config.hydra.sweeper.get("params") or {}
-            arguments = [f"{key}={values}" for key, values in grid.items()]
-            arguments += config.hydra.overrides.task
-            overrides = OverridesParser.create().parse_overrides(arguments)
-            (jobs,) = BasicSweeper.split_arguments(overrides, max_batch_size=None)
-            self._check([hydra.compose(kwargs["config_name"], job) for job in jobs])
+            self._check(jobs_of(config, kwargs["config_name"]))
 
     def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
         self.on_multirun_end(config)

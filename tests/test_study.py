@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import hydra
 import pandas as pd
 import pytest
 import torch
@@ -12,8 +13,10 @@ from pytest import approx
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from pipeline import job
+from pipeline.__main__ import CONFIG_DIR
 from pipeline.evaluation import schedule
 from pipeline.stages.context import Context
+from pipeline.sweep import jobs_of, plan_of
 
 
 def lines_of(run):
@@ -161,3 +164,15 @@ def test_evaluation_is_dense_at_first():
     assert sorted(schedule(64, 8)) == [0, 1, 4, 9, 16, 25, 36, 49, 64]
     assert schedule(3, 12) == {0, 1, 2, 3}
     assert schedule(64, 0) == set()
+
+
+@pytest.mark.parametrize(
+    ("preset", "jobs"), [("toy", 24), ("planted", 24), ("proxy_size", 9), ("label_count", 9)]
+)
+def test_each_presets_grid_is_of_different_runs(preset, jobs):
+    with hydra.initialize_config_dir(CONFIG_DIR, version_base="1.3"):
+        chosen = [f"experiment={preset}"]
+        sweep = hydra.compose("config", chosen, return_hydra_config=True)
+        plans = [plan_of(job) for job in jobs_of(sweep, "config")]
+    assert len({plan.run_id for plan in plans}) == len(plans) == jobs
+    assert {plan.config.study for plan in plans} == {preset}
