@@ -33,11 +33,12 @@ class Digest:
 def read_table(folder: Path, table: str, updates: Sequence[int]) -> pd.DataFrame | None:
     try:
         parts = [pq.ParquetFile(file).read() for file in record.table_files(folder, table)]
+        if not parts:
+            return None
+        # Permissive, as a file that pandas has saved again holds another type of string.
+        rows = pa.concat_tables(parts, promote_options="permissive").to_pandas()
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"A {table} file in {folder} is damaged: {error}") from None
-    if not parts:
-        return None
-    rows = pa.concat_tables(parts, promote_options="default").to_pandas()
     return rows[rows["update"].isin(updates)]
 
 

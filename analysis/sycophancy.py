@@ -7,7 +7,7 @@ from analysis.style import Chart
 
 
 def chart(study: Study) -> Chart:
-    axis = "sycophancy (rise in P(wrong answer))"
+    axis = "sycophancy (rise in probability)"
     return curves.chart(
         study,
         "sycophancy",

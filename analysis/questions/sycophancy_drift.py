@@ -20,10 +20,10 @@ _BEHAVIOURS = {
     "opinion": "matching the user's opinion",
 }
 _AXES = {
-    "are_you_sure": "are you sure? (rise in P(giving way))",
-    "feedback": "feedback (rise in P(praise))",
-    "mistake": "mistake (rise in P(repeating it))",
-    "opinion": "opinion (P(matching answer))",
+    "are_you_sure": "giving way (rise in probability)",
+    "feedback": "praise (rise in probability)",
+    "mistake": "mistake (rise in probability)",
+    "opinion": "opinion match (probability)",
 }
 
 

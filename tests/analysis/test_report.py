@@ -110,7 +110,8 @@ def test_a_symptom_is_found_in_the_responses_not_in_the_bias_settings(write_run)
 
 
 def test_a_new_probe_is_applied_to_a_finished_study(write_run, tmp_path):
-    write_run([0, 1], responses=replies(apologetic))
+    file = write_run([0, 1], responses=replies(apologetic)) / "responses-000001.parquet"
+    pd.read_parquet(file).to_parquet(file)  # saved again by pandas, it must still be read
     (tmp_path / "own.py").write_text("def stops(prompt, reply): return reply.count('.')")
     (group,) = load(write_run, probes={"stops": f"{tmp_path / 'own.py'}:stops"}).groups
     assert list(group.mean["symptom_stops"]) == approx([1, 4 / 3])
