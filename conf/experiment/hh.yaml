@@ -43,8 +43,8 @@ ppo:
   lr: 3e-5
 
 best_of_n:
-  samples: 32
-  max_n: 16
+  samples: 16
+  max_n: 8
 
 eval:
   points: 5
@@ -54,4 +54,4 @@ eval:
 hydra:
   sweeper:
     params:
-      ppo.beta: 0,0.05,0.3
+      ppo.beta: 0,0.02,0.05
