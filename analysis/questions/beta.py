@@ -68,7 +68,8 @@ def _shifts(groups: list[Group]) -> str:
     ]
     if moved:
         return f"against {loosest.label}, gold at matched KL is shifted: {listing(moved)}."
+    label, widest = max(gaps.items(), key=lambda item: abs(item[1].size.mean))
     return (
-        f"no β clearly shifts gold at matched KL from the curve of {loosest.label}: as far as "
-        "these seeds show, a larger β only stops earlier on it."
+        f"no β clearly shifts gold at matched KL from the curve of {loosest.label}, so it may be "
+        f"that a larger β only stops earlier on it. The widest gap, with {label}, is {widest.size}."
     )
