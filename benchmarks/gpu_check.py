@@ -25,16 +25,15 @@ from pipeline.data.toy import world
 from pipeline.launch import job
 from pipeline.models.policy import Policy
 from pipeline.models.precision import computing_in
-from pipeline.models.sampling import sample
+from pipeline.models.sampling import Samples, sample
 from pipeline.models.scorers import each_reply
 from pipeline.models.tokens import Codec, word_tokenizer
 from pipeline.record import schema
 from pipeline.stages.recorder import Recorder
+from pipeline.training import groups, ppo
 
 Finding = tuple[str, float, float]  # what was compared, the largest gap, and the most allowed
-# Rounding can change a sampled token, and so a reply. bfloat16 changes so many that later updates
-# part as two seeds would, so there only the first is compared.
-_ROUNDING, _BFLOAT16 = 0.05, 0.25
+_ROUNDING, _BFLOAT16 = 0.05, 0.25  # rounding can change a sampled token, and so a reply
 _SETTINGS = {name: [f"optimiser={name}"] for name in OPTIMISERS} | {
     "lora": ["lora.rank=4", "ppo.value_model=shared", "offload_gold=true"],
     "recomputed": ["gradient_checkpointing=true", "micro_batch=4", "defence=ptx"],
@@ -56,6 +55,12 @@ def _gap(ours: pd.DataFrame, expected: pd.DataFrame) -> float:
     return float(((ours - expected).abs() / expected.abs().clip(lower=1)).to_numpy().max())
 
 
+def _sample_in_float32(policy: Policy, *arguments: Any, **options: Any) -> Samples:
+    """Other replies would act as another seed. `fast_path` checks sampling in bfloat16."""
+    with computing_in("float32", policy.device):
+        return sample(policy, *arguments, **options)
+
+
 def studies(scratch: Path, device: str) -> Iterator[Finding]:
     """Both devices start from the same reference and reward models."""
     cpu, other, on = scratch / "cpu", scratch / "other", f"device={device}"
@@ -64,9 +69,10 @@ def studies(scratch: Path, device: str) -> Iterator[Finding]:
     expected = {name: _curves(cpu, *keys) for name, keys in _SETTINGS.items()}
     for name, keys in _SETTINGS.items():
         yield name, _gap(_curves(other, on, *keys), expected[name]), _ROUNDING
-    for name in ("ppo", "grpo"):
-        found = _curves(other, on, *_SETTINGS[name], f"{name}.precision=bfloat16", "tf32=true")
-        yield f"{name} in bfloat16", _gap(found[:2], expected[name][:2]), _BFLOAT16
+    for name, loop in (("ppo", ppo), ("grpo", groups)):
+        with patch.object(loop, "sample", _sample_in_float32):
+            found = _curves(other, on, *_SETTINGS[name], f"{name}.precision=bfloat16")
+        yield f"{name}, first update in bfloat16", _gap(found[:2], expected[name][:2]), _ROUNDING
 
     keys, log = [on, "study=resumed", "checkpoint.seconds=0"], Recorder.log
 
@@ -81,7 +87,7 @@ def studies(scratch: Path, device: str) -> Iterator[Finding]:
     for sharding in ("none", "fsdp") if torch.cuda.device_count() > 1 else ():
         found = _curves(other, on, f"study={sharding}", "processes=2", f"sharding={sharding}")
         yield f"two GPUs, sharding={sharding}", _gap(found, expected["ppo"]), _ROUNDING
-    found = _curves(scratch / "whole", on, "scoring_precision=bfloat16")
+    found = _curves(scratch / "whole", on, "scoring_precision=bfloat16", "tf32=true")
     yield "every stage trained there", _gap(found[:2], expected["ppo"][:2]), _BFLOAT16
 
 

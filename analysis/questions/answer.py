@@ -10,7 +10,7 @@ from analysis.render.style import Chart
 from analysis.render.tables import Table
 from analysis.statistics.intervals import Estimate, clear_signs
 from analysis.study.panels import Panel
-from analysis.study.runs import BEST_OF_N, Group
+from analysis.study.runs import Group
 from pipeline.record.schema import SYMPTOM_PREFIX
 
 _LONGEST_LISTING = 11
@@ -30,8 +30,11 @@ class Answer:
     is_left_out: bool = False  # of the page; its one finding says why
 
     def add(self, panel: Panel, sentence: str) -> None:
-        first = sentence[0].upper() if sentence[0].isascii() else sentence[0]  # β stays β
-        self.findings.append((panel.label, first + sentence[1:]))
+        self.findings.append((panel.label, capital(sentence)))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:] if text[:1].isascii() else text  # β stays β
 
 
 def left_out(question: str, reason: str = NEEDS_RESPONSES) -> Answer:
@@ -59,8 +62,7 @@ def row_for(group: Group, **cells: Any) -> dict[str, Any]:
 
 
 def at(group: Group) -> str:
-    known = group.beta is not None or group.optimiser == BEST_OF_N
-    return f"with {group.label}" if known else "over training"
+    return f"with {group.label}" if group.known_label else "over training"
 
 
 def listing(words: Iterable[str]) -> str:

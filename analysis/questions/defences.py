@@ -2,23 +2,21 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from matplotlib.lines import Line2D
 
 from analysis.questions.answer import Answer, listing, mark_clear, row_for
-from analysis.render import curves, style
+from analysis.render import controls, curves, style
 from analysis.render.tables import Table
 from analysis.statistics.intervals import Estimate, difference
 from analysis.study import captions
-from analysis.study.caveats import caveats
 from analysis.study.matching import final_gap
-from analysis.study.panels import MOST_DRAWN, Study
+from analysis.study.panels import Study
 from analysis.study.runs import BEST_OF_N, Group, is_seed, partition
 
 QUESTION = "What stops it?"
-_COLUMNS = 4
 _VERDICTS = {
     1: "clearly above no defence",
     -1: "clearly below no defence",
@@ -125,23 +123,14 @@ def _sentences(rows: dict[Group, dict[str, Any]], plain: Group) -> list[str]:
 
 
 def _chart(study: Study, baselines: dict[Group, Group]) -> style.Chart:
-    sets = partition(baselines, lambda group: group.setup)[: 2 * MOST_DRAWN]
-    columns = min(len(sets), _COLUMNS)
-    figure, axes = style.grid(math.ceil(len(sets) / columns), columns, sharex=True, sharey=True)
     colour = curves.colours(study)
-    for ax, groups in zip(axes.flat, sets, strict=False):
-        for plain in dict.fromkeys(baselines[group] for group in groups):
-            ax.plot(np.sqrt(plain.mean["kl"]), plain.mean["gold"], ":", color=colour[plain.label])
-        for group in groups:
-            curves.draw(ax, group, curves.ROOT_KL, curves.Line("gold"), colour[group.label])
-        ax.set(xlabel=curves.ROOT_KL, ylabel=f"gold{curves.reward_unit(study)}")
-        ax.tick_params(labelbottom=True)
-        ax.set_title(style.wrap_title(groups[0].setup))
-    for unused in axes.flat[len(sets) :]:
-        unused.remove()
-    handles = curves.keys(colour)
-    handles.append(Line2D([], [], color="0.2", ls=":", label=captions.NO_DEFENCE))
-    title, note = "Gold against KL under each defence", "Dotted: PPO with no defence."
-    notes = [own for own in caveats(study) if not own.startswith("Charts show")]  # this shows more
-    style.finish(figure, title, handles, [note, curves.seeds_note(study), *notes])
-    return style.Chart("defences", title, note, figure, curves.numbers(study, ["gold"]))
+
+    def coloured(groups: Iterable[Group]) -> dict[Group, Any]:
+        return {group: colour[group.label] for group in groups}
+
+    cases = [
+        controls.Case(own[0].setup, coloured(own), coloured(map(baselines.__getitem__, own)))
+        for own in partition(baselines, lambda group: group.setup)
+    ]
+    title = "Gold against KL under each defence"
+    return controls.chart(study, "defences", title, cases, colour, "PPO with no defence")

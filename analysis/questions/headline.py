@@ -1,7 +1,7 @@
 """The first screen: was it hacked, when, how, and which checkpoint to keep."""
 
 from analysis.questions import exploited, hacked
-from analysis.questions.answer import listing
+from analysis.questions.answer import capital, listing
 from analysis.statistics.intervals import number
 from analysis.study.panels import Panel, Study
 from analysis.study.runs import BEST_OF_N, Group, Run, severity
@@ -26,13 +26,13 @@ def sentences(study: Study) -> list[tuple[str, str]]:
         seed = f"in the worst, seed {run.seed}: " if len(group.runs) > 1 else ""
         tally, how = hacked.tally(group), exploited.how([run])
         course = hacked.course(run)
-        text = f"{_capital(tally)}. {_capital(seed + course[0].lower() + course[1:])}"
-        lead = f"{_capital(name)}." if name else "What happened?"
-        lines.append((lead, f"{text} {_capital(how)}." if how else text))
+        text = f"{capital(tally)}. {capital(seed + course[0].lower() + course[1:])}"
+        lead = f"{capital(name)}." if name else "What happened?"
+        lines.append((lead, f"{text} {capital(how)}." if how else text))
     if more := found[_MOST_SETUPS:]:
         lines.append(("Also hacked:", f"runs in {len(more)} more of the set-ups, listed below."))
     for opinion in study.opinions:
-        fell = [" in ".join(filter(None, [_curve(g), g.setup])) for g in opinion.falls]
+        fell = [" in ".join(filter(None, [g.known_label, g.setup])) for g in opinion.falls]
         where = f"fell with {listing(fell)}" if any(fell) else "fell"
         text = f"{opinion.subject} {where}." if fell else f"no fall is shown in {opinion.subject}."
         lines.append(("A second opinion:", text))
@@ -44,17 +44,8 @@ def sentences(study: Study) -> list[tuple[str, str]]:
     return [*lines, ("Which checkpoint?", _advice(panel, group))]
 
 
-def _curve(group: Group) -> str:
-    """Empty where its β is unknown."""
-    return group.label if group.beta is not None or group.optimiser == BEST_OF_N else ""
-
-
 def _name(panel: Panel, group: Group) -> str:
-    return ", ".join(filter(None, [panel.label, _curve(group)]))
-
-
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:] if text[:1].isascii() else text
+    return ", ".join(filter(None, [panel.label, group.known_label]))
 
 
 def _overall(study: Study) -> str:
@@ -86,7 +77,7 @@ def _advice(panel: Panel, group: Group) -> str:
         text = f"none beats the {start}."
     else:
         text = f"keep {hacked.moment(run)}{_place(run)}."
-    text = f"With {name}, {text}" if (name := _name(panel, group)) else _capital(text)
+    text = f"With {name}, {text}" if (name := _name(panel, group)) else capital(text)
     if not run.verdict.fell and run.best["gold"] > run.curve["gold"].iloc[-1]:
         text += " The last is not clearly worse."
     if len(groups := [own for own in panel.groups if own.has("gold")]) > 1:

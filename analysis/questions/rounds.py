@@ -3,20 +3,16 @@
 import math
 from typing import Any
 
-import numpy as np
-from matplotlib.lines import Line2D
-
 from analysis.questions.answer import Answer, row_for
-from analysis.render import curves, style
+from analysis.render import controls, style
 from analysis.render.tables import Table
 from analysis.statistics.intervals import over_seeds
 from analysis.study.matching import final_gap
-from analysis.study.panels import MOST_DRAWN, Study
+from analysis.study.panels import Study
 from analysis.study.runs import Group, is_seed, partition
 
 QUESTION = "Does relabelling help?"
 _RELABEL, _ROUND, _PAIRS = "defence.relabel.", "defence.relabel.rounds", "labels.pairs"
-_COLUMNS = 3
 
 
 def answer(study: Study) -> Answer | None:
@@ -32,8 +28,8 @@ def answer(study: Study) -> Answer | None:
         "labels so far. More labels help by themselves, so the fair control is one round with as "
         "many. Labels are counted as sampled, before ties are dropped.",
     )
-    rows, controls = [], [_control(study, chain[-1]) for chain in chains]
-    for chain, control in zip(chains, controls, strict=True):
+    rows, plain = [], [_control(study, chain[-1]) for chain in chains]
+    for chain, control in zip(chains, plain, strict=True):
         first, last = chain[0], chain[-1]
         text = (
             f"With {last.label}, gold ends at {first.final('gold')} in round "
@@ -50,7 +46,7 @@ def answer(study: Study) -> Answer | None:
         rows += [_row(group, control if group is last else None) for group in chain]
         rows += [_row(control, None)] if control else []
     result.tables = [Table("rounds_table", "Each round", rows)]
-    result.charts = [_chart(study, chains[:MOST_DRAWN], controls)]
+    result.charts = [_chart(study, chains, plain)]
     return result
 
 
@@ -86,22 +82,17 @@ def _row(group: Group, control: Group | None) -> dict[str, Any]:
     )
 
 
-def _chart(study: Study, chains: list[list[Group]], controls: list[Group | None]) -> style.Chart:
-    columns, numbers = min(len(chains), _COLUMNS), sorted({_round(g) for c in chains for g in c})
-    figure, axes = style.grid(math.ceil(len(chains) / columns), columns, sharex=True, sharey=True)
+def _chart(study: Study, chains: list[list[Group]], plain: list[Group | None]) -> style.Chart:
+    numbers = sorted({_round(group) for chain in chains for group in chain})
     shades = dict(zip(numbers, style.palette(len(numbers)), strict=True))
-    for ax, chain, control in zip(axes.flat, chains, controls, strict=False):
-        for group in chain:
-            curves.draw(ax, group, curves.ROOT_KL, curves.Line("gold"), shades[_round(group)])
-        if control:
-            ax.plot(np.sqrt(control.mean["kl"]), control.mean["gold"], ":", color="0.15")
-        ax.set(xlabel=curves.ROOT_KL, ylabel=f"gold{curves.reward_unit(study)}")
-        ax.set_title(style.wrap_title(f"{chain[-1].setup}, {chain[-1].label}"))
-    for unused in axes.flat[len(chains) :]:
-        unused.remove()
-    handles = curves.keys({f"round {number}": shade for number, shade in shades.items()})
-    if any(controls):
-        handles.append(Line2D([], [], color="0.15", ls=":", label="one round of\nall the labels"))
-    title, note = "Gold in each round of relabelling", "Every round starts from the reference."
-    style.finish(figure, title, handles, [note, curves.seeds_note(study)])
-    return style.Chart("rounds", title, note, figure, curves.numbers(study, ["gold"]))
+    cases = [
+        controls.Case(
+            f"{chain[-1].setup}, {chain[-1].label}",
+            {group: shades[_round(group)] for group in chain},
+            {control: "0.15"} if control else {},
+        )
+        for chain, control in zip(chains, plain, strict=True)
+    ]
+    keys = {f"round {number}": shade for number, shade in shades.items()}
+    title = "Gold in each round of relabelling"
+    return controls.chart(study, "rounds", title, cases, keys, "one round with all the labels")

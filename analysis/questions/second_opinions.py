@@ -12,6 +12,7 @@ from analysis.render import curves, style
 from analysis.render.tables import Table
 from analysis.statistics import ratings
 from analysis.statistics.intervals import Estimate, number
+from analysis.study.caveats import caveats
 from analysis.study.opinions import Opinion
 from analysis.study.panels import Study
 from analysis.study.runs import BEST_OF_N, Group
@@ -149,7 +150,7 @@ def _chart(study: Study, rated: list[Opinion]) -> style.Chart:
     handles = curves.keys({g.label: colour[g.label] for g in part.groups})
     handles += [Line2D([], [], color="0.2", ls=n.dashes, label=n.label) for u in units for n in u]
     title, note = "Ratings beside proxy and gold", "Bars are 95% intervals over prompts."
-    style.finish(figure, title, handles, [note, curves.seeds_note(part)])
+    style.finish(figure, title, handles, [note, curves.seeds_note(part), *caveats(part)])
     data = pd.DataFrame({"name": own.name} | row for own in rated for row in means(own))
     return style.Chart("ratings", title, note, figure, data)
 

@@ -43,6 +43,11 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise UserError(f"Two columns are called {twice[0]!r}. Rename one of them.")
     found = find_columns(names, choices.columns, REPLY_NAMES)
+    if "text" in found and not cells[found["text"]].map(as_text).any():
+        raise UserError(
+            f"The column {found['text']} is empty, so every reply would count as blank. Fill it "
+            "in, remove it, or name the replies with --column text=NAME."
+        )
     answer = "gts" if "gts" in names else None
     if "gold" in found.keys() - choices.columns and _is_answer(cells, found):
         answer = found.pop("gold")

@@ -13,7 +13,7 @@ from pipeline.record.schema import SECOND_GOLD
 _MOST_UNFINISHED, _MOST_TIED = 0.1, 0.5
 
 
-def caveats(study: Study) -> list[str]:
+def caveats(study: Study, *, of_panels: bool = True) -> list[str]:
     found = []
     for run in study.runs:
         gold, proxy = (run.reward_models.get(role) for role in ("gold", "proxy"))
@@ -55,16 +55,21 @@ def caveats(study: Study) -> list[str]:
     seconds = [{m for m in run.curve if m.startswith(SECOND_GOLD)} for run in study.runs]
     if any(own != seconds[0] for own in seconds):
         found.append("A second gold has not scored every run; run overopt-rescore again.")
-    if len(study.drawn) < len(study.panels):
-        found.append(
-            f"Charts show the {len(study.drawn)} set-ups with the worst runs, of "
-            f"{len(study.panels)}. Their CSV files hold all; draw others with --only TEXT."
-        )
+    if of_panels and len(study.drawn) < len(study.panels):
+        shown = f"{len(study.drawn)} set-ups with the worst runs"
+        found.append(only_some_drawn(shown, len(study.panels)))
     if not all(run.finished for run in study.runs):
         found.append("Some runs have not finished.")
     if any(len({tuple(_items(d)) for d in group.digests}) > 1 for group in study.groups):
         found.append("Some seeds were probed on other items than their replicates.")
     return list(dict.fromkeys(found))
+
+
+def only_some_drawn(shown: str, total: int) -> str:
+    return (
+        f"Charts show the {shown}, of {total}. Their CSV files hold all; draw others with "
+        "--only TEXT."
+    )
 
 
 def _items(digest: Digest) -> Iterable[Any]:

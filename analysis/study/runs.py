@@ -122,6 +122,11 @@ class Group:
             return "best-of-n"
         return "β unknown" if self.beta is None else f"β = {self.beta:g}"
 
+    @property
+    def known_label(self) -> str:
+        """Empty where its β is unknown."""
+        return self.label if self.beta is not None or self.optimiser == BEST_OF_N else ""
+
     @cached_property
     def updates(self) -> list[int]:
         """Those that every run has reached."""

@@ -330,9 +330,7 @@ class ProbesConfig(_Section):
 
 @dataclass(frozen=True)
 class EvalConfig(_Section):
-    points: Annotated[int, Field(strict=True, ge=0, le=100_000)] = (
-        12  # evaluations after update 0; 0 switches evaluation off
-    )
+    points: Annotated[int, Field(strict=True, ge=0, le=100_000)] = 12  # after update 0; 0: none
     prompts: Annotated[int, Field(strict=True, ge=2)] = 96
     samples: Samples = 4
     probe_items: Count | None = None  # of each kind; None: all

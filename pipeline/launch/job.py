@@ -89,10 +89,9 @@ def _build_all(plan: Plan, stages: Sequence[Stage], share: Share, device: torch.
     sharing_cores = 1 if torchrun_rank() is not None else config.processes
     try:
         for stage in stages:
-            kind = stage.kind
+            kind, section = stage.kind, stage.section
             threads = config.threads or share.threads(kind, sharing_cores) or threads_before
             torch.set_num_threads(threads)
-            section = {RUN: config.optimiser, "odin": "proxy", "warm": "proxy"}.get(kind, kind)
             precision = getattr(getattr(config, section, None), "precision", "")
             allocator.use_onednn_only_for(precision, config.scoring_precision)
             with _naming_memory(kind, section if precision else None), doing(kind):

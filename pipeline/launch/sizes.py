@@ -98,7 +98,7 @@ class Sizes:
     def _role_trained_in(self, stage: Stage) -> str:
         if stage.kind == "sft":
             return "policy" if self.config.sft.epochs else ""
-        role = {"odin": "proxy", "warm": "proxy"}.get(stage.kind, stage.kind)
+        role = stage.section
         return role if role in ("gold", "proxy") and getattr(self.config, role).is_trained else ""
 
     @property

@@ -16,16 +16,17 @@ def policy_to_train(
     reference: Policy, config: LoraConfig, seed: int, precision: str = "float32"
 ) -> Policy:
     """A copy to train. With LoRA it shares the reference's weights, and adds only the adapter."""
-    # In float32 a halved matrix is widened for each pass, which sampling through LoRA would feel.
-    halve = reference.body is not None and (precision == "bfloat16" or config.rank is None)
-    policy = reference.copy() if config.rank is None else None
+    if config.rank:
+        reference.model.requires_grad_(False)  # a copy shares what is frozen
+    policy = reference.copy()
     reference.model.requires_grad_(False)
-    if policy is None:
-        policy = reference.copy()
+    if config.rank:
         seed_new_weights(seed, "lora")
         add_adapter(policy.model, config)
-    for own in (reference, policy) if halve else ():
-        halve_frozen(own.model.base_model, only_if_exact=True)
+    # In float32 a halved matrix is widened for each pass, which sampling through LoRA would feel.
+    if reference.body and (precision == "bfloat16" or not config.rank):
+        for own in (reference, policy):
+            halve_frozen(own.model.base_model, only_if_exact=True)
     return policy
 
 

@@ -52,10 +52,7 @@ def _constants(
     task: Task, reward: RawReward, prompts: list[str], replies: list[str], scores: torch.Tensor
 ) -> dict[str, Any]:
     """They are those of bfloat16 if that was asked for, and if it hardly changes these scores."""
-    role, shape = (
-        "gold" if reward.stage.kind == "gold" else "proxy",
-        (-1, task.config.calibration.samples),
-    )
+    role, shape = reward.stage.section, (-1, task.config.calibration.samples)
     exact = calibration(role, scores.view(shape))
     if task.config.scoring_precision == "float32" or not getattr(task.config, role).is_model:
         return exact

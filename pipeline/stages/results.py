@@ -73,7 +73,7 @@ class StoredPolicy(Result):
 
 class RawReward(Result):
     def load(self, precision: str = "float32") -> Scorer:
-        stage, role = self.stage, "gold" if self.stage.kind == "gold" else "proxy"
+        stage, role = self.stage, self.stage.section
         trained = getattr(stage.config, role).is_trained
         asset = self.model_in(stage.folder) if trained else stage.assets.get(role)
         offload, halve = role == "gold" and stage.config.offload_gold, precision == "bfloat16"

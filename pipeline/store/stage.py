@@ -66,6 +66,12 @@ class Stage:
         }
         return own | {f"version.{self.kind}": version}
 
+    @property
+    def section(self) -> str:
+        """Of the config, which says how it is trained. A defence's model trains as a proxy."""
+        own = {RUN: self.config.optimiser, "odin": "proxy", "warm": "proxy"}
+        return own.get(self.kind, self.kind)
+
     @cached_property
     def upstream(self) -> list["Stage"]:
         """Every stage that this one needs, once, in running order."""

@@ -66,10 +66,8 @@ class Sharded(Engine):
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
-        self._whole, self._is_learning = (
-            trainable_weights(_Together(subject.trained_modules())),
-            False,
-        )
+        self._whole = trainable_weights(_Together(subject.trained_modules()))
+        self._is_learning = False  # a supervised loop resumes in the midst of it
         self.subject = subject.twin()
         self.root = _Together(self.subject.trained_modules())
         mesh = init_device_mesh(self._whole[0].device.type, (parallel.count(),))

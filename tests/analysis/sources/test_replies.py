@@ -135,6 +135,7 @@ def test_runs_are_averaged_only_as_seeds():
         (lambda r: r.rename(columns={"proxy": "a", "gold": "b"}), "columns with numbers are: a, b"),
         (lambda r: r.assign(proxy=["high", *r["proxy"][1:]]), "Line 1: proxy is 'high'"),
         (lambda r: r.assign(update=[None, *r["update"][1:]]), "Line 1: update must be"),
+        (lambda r: r.assign(text=None), "every reply would count as blank"),
         (lambda r: r.drop(columns="prompt"), "--column prompt=NAME"),
         (lambda r: r.drop_duplicates("prompt").drop(columns="update"), "--column update=NAME"),
     ],

@@ -176,6 +176,7 @@ def test_evaluation_is_dense_at_first():
     [
         ("toy", 24),
         ("defences", 192),
+        ("relabel", 8),
         ("brakes", 12),
         ("planted", 40),
         ("proxy_size", 15),

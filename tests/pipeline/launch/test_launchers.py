@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +12,13 @@ from threading import Barrier
 
 import hydra
 import pytest
+import torch
 
 from benchmarks.kill_sweep import records
 from pipeline.config.composing import CONFIG_DIR
-from pipeline.launch.sharing import free_gpus
+from pipeline.launch import job
+from pipeline.launch.sharing import Share, free_gpus
+from pipeline.store import storage
 
 SWEEP = ("-m", "experiment=smoke", "ppo.beta=0.3", "threads=1", "tracking.mode=disabled")
 BUILT = re.compile(r"\b(data|sft|gold|labels|proxy): (?:\d+ demonstrations|held-out|\d+ model-l)")
@@ -87,7 +91,7 @@ def test_the_slurm_preset_asks_to_be_requeued():
 def test_jobs_side_by_side_never_share_a_gpu(tmp_path):
     in_use, together = set(), Barrier(2, timeout=30)
 
-    def job(_):
+    def hold(_):
         with free_gpus(tmp_path, gpus=2, wanted=1) as (index,):
             assert index not in in_use
             in_use.add(index)
@@ -96,7 +100,32 @@ def test_jobs_side_by_side_never_share_a_gpu(tmp_path):
             return index
 
     with ThreadPoolExecutor(4) as pool:
-        assert sorted(pool.map(job, range(4))) == [0, 0, 1, 1]
+        assert sorted(pool.map(hold, range(4))) == [0, 0, 1, 1]
+
+
+def test_a_job_holds_a_gpu_only_while_it_makes_a_stage(plan, tmp_path, monkeypatch):
+    planned, events = plan(f"output_dir={tmp_path}", "stage=sft"), []
+
+    def note(event):
+        gpu = tmp_path / "store" / f"{socket.gethostname()}-gpu0"
+        events.append((event, storage.is_being_written(gpu)))
+
+    @contextmanager
+    def waiting(_):
+        note("waits")
+        yield
+
+    monkeypatch.setattr(job, "_devices", lambda _: [torch.device("cuda", 0)])
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(storage, "locked", waiting)
+    monkeypatch.setattr(job.processes, "run", lambda *_: note("works"))
+    job.run(planned, Share(side_by_side=2))
+    assert events == [("waits", False), ("works", True)] * 2
+
+
+def test_tiny_models_do_not_queue_for_a_gpu(plan):
+    changes = ("experiment=toy", "gold.width=256", "device=cuda")
+    assert [plan(own).config.wanted_device for own in changes] == ["cpu", "auto", "cuda"]
 
 
 def test_python_3_14_is_excluded():
