@@ -8,6 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from pipeline.models.fast import forward
 from pipeline.models.fast.architectures import Body
+from pipeline.models.fast.linear import product
 from pipeline.models.fast.packing import pack
 from pipeline.models.fast.vocabulary import output_matrix
 
@@ -62,7 +63,7 @@ class Decoder:
         self._predict(self._body.final_norm(hidden))
 
     def _predict(self, states: Tensor) -> None:
-        self.states, self.logits = states, states @ self._head.T
+        self.states, self.logits = states, product(states, self._head)
 
 
 def _attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

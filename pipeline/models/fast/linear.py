@@ -10,17 +10,27 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from pipeline.models.precision import HalvedLinear
 
 Map = Callable[[Tensor], Tensor]
+_FEW_ROWS, _MANY_WEIGHTS = 64, 2**16
 _ROUNDED = WeakTensorKeyDictionary()
 
 
 def linear(module: Any) -> Map:
     if type(module) in (nn.Linear, HalvedLinear):
-        return lambda x: nn.functional.linear(x, rounded(module.weight), module.bias)
+        return lambda x: product(x, rounded(module.weight), module.bias)
     if list(getattr(module, "lora_A", ())) != ["default"] or module.lora_variant:
         return module
     base, scale = linear(module.base_layer), module.scaling["default"]
     down, up = module.lora_A["default"], module.lora_B["default"]
     return lambda x: torch.addmm(base(x), x @ down.weight.T, up.weight.T, alpha=scale)
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias. For few rows, a CPU finds its transpose up to twice as fast."""
+    is_narrow = len(x) <= _FEW_ROWS and weight.numel() >= _MANY_WEIGHTS and weight.is_contiguous()
+    if not (is_narrow and x.is_cpu) or torch.is_autocast_enabled("cpu"):
+        return nn.functional.linear(x, weight, bias)
+    result = (weight @ x.T).T.contiguous()
+    return result if bias is None else result + bias
 
 
 def rounded(weight: Tensor, prepare: Map | None = None) -> Tensor:

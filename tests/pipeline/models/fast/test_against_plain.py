@@ -13,6 +13,7 @@ from pipeline.config.schema import LoraConfig
 from pipeline.models import adapters, loading
 from pipeline.models.critic import Critic
 from pipeline.models.fast import forward, packing, vocabulary
+from pipeline.models.fast.linear import linear
 from pipeline.models.fast.vocabulary import token_log_probs
 from pipeline.models.policy import Policy
 from pipeline.models.precision import computing_in, widened
@@ -134,6 +135,15 @@ def test_tiled_log_probs(tokens, words, offset):
         tiled = with_gradients(token_log_probs(states, weight, ids), [states, weight])
     whole = (states @ weight.T).log_softmax(-1)[range(tokens), ids]
     assert_close(tiled, with_gradients(whole, [states, weight]), atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [1, 64, 65])
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_product_with_few_rows(rows, bias):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(256, 300, bias), torch.randn(rows, 256, requires_grad=True)
+    both = (with_gradients(own(x), [x, *layer.parameters()]) for own in (linear(layer), layer))
+    assert_close(*both, atol=1e-4, rtol=0)
 
 
 def test_bfloat16_keeps_logits_that_share_a_large_offset():
