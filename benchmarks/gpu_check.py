@@ -33,7 +33,9 @@ from pipeline.stages.recorder import Recorder
 from pipeline.training import groups, ppo
 
 Finding = tuple[str, float, float]  # what was compared, the largest gap, and the most allowed
-_ROUNDING, _BFLOAT16 = 0.05, 0.25  # rounding can change a sampled token, and so a reply
+# Rounding can change a sampled token, and so a reply. On a CPU, an update in bfloat16 is off by up
+# to 0.07, and one on other replies by 0.27.
+_ROUNDING, _BFLOAT16 = 0.05, 0.15
 _SETTINGS = {name: [f"optimiser={name}"] for name in OPTIMISERS} | {
     "lora": ["lora.rank=4", "ppo.value_model=shared", "offload_gold=true"],
     "recomputed": ["gradient_checkpointing=true", "micro_batch=4", "defence=ptx"],
@@ -72,7 +74,7 @@ def studies(scratch: Path, device: str) -> Iterator[Finding]:
     for name, loop in (("ppo", ppo), ("grpo", groups)):
         with patch.object(loop, "sample", _sample_in_float32):
             found = _curves(other, on, *_SETTINGS[name], f"{name}.precision=bfloat16")
-        yield f"{name}, first update in bfloat16", _gap(found[:2], expected[name][:2]), _ROUNDING
+        yield f"{name}, first update in bfloat16", _gap(found[:2], expected[name][:2]), _BFLOAT16
 
     keys, log = [on, "study=resumed", "checkpoint.seconds=0"], Recorder.log
 
