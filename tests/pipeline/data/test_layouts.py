@@ -34,15 +34,6 @@ def read(path, **data):
     return readers.read_pairs(source(path), parse_keys({"data": data}).data)
 
 
-@pytest.fixture
-def file_of(tmp_path):
-    def write(*rows):
-        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        return tmp_path / "rows.jsonl"
-
-    return write
-
-
 def both_ways(first, second, label, first_wins, second_wins, **rest):
     return [
         {first: "good", second: "bad", label: first_wins, **rest},

@@ -27,15 +27,6 @@ def read(path, **data):
     return readers.read_pairs(replace(asset, encoding=config.encoding), config)
 
 
-@pytest.fixture
-def file_of(tmp_path):
-    def write(*rows):
-        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        return tmp_path / "rows.jsonl"
-
-    return write
-
-
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
