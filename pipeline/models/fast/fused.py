@@ -48,6 +48,6 @@ def gated(activation: Map, down: Map, gate: Tensor, up: Tensor) -> Tensor:
     def finish(gate: Tensor, up: Tensor) -> Tensor:
         return down(activation(gate) * up)
 
-    if not gate.requires_grad:
-        return finish(gate, up)
+    if not (gate.requires_grad or up.requires_grad):
+        return down(activation(gate).mul_(up))
     return checkpoint(finish, gate, up, use_reentrant=False, preserve_rng_state=False)

@@ -5,6 +5,7 @@ only once. A *node* is one distinct beginning.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 _ROWS_PER_GROUP = 16  # attention pads rows of like length to one size, this many at a time
+_FAR_MORE = 48  # queries than most rows have, as the first reply to a long prompt has
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,22 @@ def pack(ids: Tensor, mask: Tensor, wanted: Tensor | int) -> Packing:
     )
 
 
+def _groups(lengths: np.ndarray, counts: np.ndarray) -> Iterator[np.ndarray]:
+    """Of rows that need little padding to be of one size."""
+    asking = np.flatnonzero(counts)
+    by_length = asking[lengths[asking].argsort(kind="stable")]
+    is_wide = counts[by_length] > np.median(counts[asking]) + _FAR_MORE
+    for rows in filter(len, (by_length[~is_wide], by_length[is_wide])):
+        yield from np.array_split(rows, math.ceil(len(rows) / _ROWS_PER_GROUP))
+
+
 def _pattern(
     nodes: np.ndarray, lengths: np.ndarray, counts: np.ndarray, device: torch.device
 ) -> Pattern:
     """The last `counts` tokens of each row attend to that row."""
-    asking = np.flatnonzero(counts)
-    by_length = asking[lengths[asking].argsort(kind="stable")]
     queries, keys, masks = [], [], []
     first_slot, slots = np.zeros_like(counts), 0
-    for rows in np.array_split(by_length, math.ceil(len(asking) / _ROWS_PER_GROUP)):
+    for rows in _groups(lengths, counts):
         width, longest = counts[rows].max(), lengths[rows].max()
         ends = lengths[rows, None]
         places = np.minimum(ends - counts[rows, None] + np.arange(width), ends - 1)

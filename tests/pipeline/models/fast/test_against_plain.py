@@ -64,6 +64,18 @@ def test_each_distinct_beginning_is_one_node(rows, left):
     assert packed.wanted.queries[packed.wanted.real].tolist() == [node_of[tuple(r)] for r in rows]
 
 
+def test_replies_to_a_long_prompt_are_not_padded_to_its_length(tokenizer):
+    policy = tiny("llama", tokenizer)
+    batch = Batch.of([[3, 4, 5] * 30] * 4, [[word, 7] for word in range(4)], CPU)
+    assert [mask.shape for mask in batch.packing.every_node.masks] == [
+        (3, 1, 1, 91),
+        (1, 1, 91, 91),
+    ]
+    weights, slow = list(policy.model.parameters()), plain(dataclasses.replace(policy))
+    both = (with_gradients(own.log_probs(batch), weights) for own in (policy, slow))
+    assert_close(*both, atol=2e-3, rtol=1e-3)
+
+
 def test_log_probs_and_values(policy, prompts):
     batch = sample(policy, prompts * 14, stream()).batch
     assert policy.body and len(batch.packing.ids) < batch.prompt_mask.sum()
