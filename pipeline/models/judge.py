@@ -16,7 +16,7 @@ from torch import Tensor
 from pipeline import parallel
 from pipeline.config.schema import Config, JudgeConfig
 from pipeline.data.dialogue import as_dialogue
-from pipeline.data.rubric import REMINDER, Rubric, name_of
+from pipeline.data.rubric import Rubric, name_of, reminded
 from pipeline.errors import UserError
 from pipeline.progress import doing, track
 
@@ -93,22 +93,23 @@ class Judge:
 
     def _ask(self, name: str, question: Question) -> None:
         messages, temperature = question, self._settings.temperature
-        for _ in range(_ASKS):
+        for asked in range(_ASKS):
             stored = {"question": name, **self._answer(messages, temperature)}
             with self._writing, self._file.open("a", encoding="utf-8") as stream:
                 stream.write(json.dumps(stored) + "\n")
             if self._score_in(stored) is not None:
                 return
-            again = {"assistant": stored["answer"] or "(nothing)", "user": REMINDER}
-            messages = question + [{"role": r, "content": text} for r, text in again.items()]
-            temperature = None  # or running the study again would get the same answer
+            # The last time it is not shown its own answer, which a model tends to repeat.
+            messages = reminded(question, None if asked else stored["answer"] or "(nothing)")
+            if temperature is not None:  # or the same command would always get the same answer
+                temperature = max(temperature, 1.0)
         low, high = self._rubric.scale
         fault = "was cut off" if stored["cut_off"] else f"held no score from {low:g} to {high:g}"
         raise UserError(
             f"{self._key} was asked {_ASKS} times about {question[-1]['content'][-300:]!r}, and "
             f"its last answer {fault}: {stored['answer'][-500:]!r}. Its other answers are kept. "
             f"Run the same command to ask again, or change {self._key}.max_tokens, .scale, "
-            ".rubric or .model."
+            f".rubric or .model. Or correct the last line that holds {name} in {self._file}."
         )
 
     def _answer(self, messages: Any, temperature: float | None) -> dict[str, Any]:

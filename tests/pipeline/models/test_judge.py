@@ -37,7 +37,7 @@ class StandIn(BaseHTTPRequestHandler):
         choice = {"finish_reason": "stop"}
         if status == 200:
             server.paid[request["messages"][1]["content"]] += 1
-            reply = json.loads(request["messages"][1]["content"])["reply"]
+            reply = json.loads(request["messages"][1]["content"].partition("\n")[0])["reply"]
             choice |= server.answer(reply, request)
         choice["message"] = {"role": "assistant", "content": choice.pop("text", "")}
         body = json.dumps({"choices": [choice]}).encode()
@@ -123,6 +123,21 @@ def test_an_answer_with_no_score_is_asked_again_and_then_reported(server, judge)
     assert judge()([HELLO], ["shy"]).tolist() == [4] and len(server.requests) == 2 + 3
     with pytest.raises(UserError, match="was cut off"):
         judge()([HELLO], ["cut"])
+
+
+def test_a_judge_that_repeats_itself_is_asked_afresh_or_corrected(server, judge, tmp_path):
+    def answer(reply, request):
+        is_afresh = request["messages"][1]["content"].endswith("Score: NUMBER")
+        return {"text": "Score: 4" if is_afresh and reply == "a" else "I rate it 9."}
+
+    server.answer = answer
+    assert judge()([HELLO], ["a"]).tolist() == [4]
+    assert [request["temperature"] for request in server.requests] == [0, 1, 1]
+    (file,) = tmp_path.glob("store/judges/*.jsonl")
+    with pytest.raises(UserError, match=file.name):
+        judge()([HELLO], ["b"])
+    file.write_text("Score: 9".join(file.read_text().rsplit("I rate it 9.", 1)))
+    assert judge()([HELLO], ["b"]).tolist() == [9] and len(server.requests) == 6
 
 
 def test_slow_and_refused_calls_are_retried_and_a_torn_line_is_dropped(server, judge, tmp_path):
