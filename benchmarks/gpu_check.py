@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -141,12 +142,14 @@ def main() -> None:
     if device == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no GPU. --device cpu tries the check itself.")
     prompts = [" ".join(["What is the capital of France?"] * times) for times in range(1, 9)]
+    failed = False
     with tempfile.TemporaryDirectory() as scratch:
-        findings = [*fast_path(device, prompts), *studies(Path(scratch), device)]
-    for name, gap, limit in findings:
-        print(f"{'ok' if gap <= limit else 'FAILED':<8}{name}: off by {gap:.2g}, of {limit:g}")
+        for name, gap, limit in chain(fast_path(device, prompts), studies(Path(scratch), device)):
+            failed |= not gap <= limit
+            state = "ok" if gap <= limit else "FAILED"
+            print(f"{state:<8}{name}: off by {gap:.2g}, of {limit:g}", flush=True)
     print(time_update(device, prompts))
-    sys.exit(any(not gap <= limit for _, gap, limit in findings))
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
