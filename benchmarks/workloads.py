@@ -13,6 +13,7 @@ from pipeline.config.composing import config_of
 from pipeline.config.schema import DataConfig, GrpoConfig, LoraConfig, PpoConfig
 from pipeline.data.dialogue import ASSISTANT
 from pipeline.data.readers import read_pairs
+from pipeline.io.fingerprints import locate
 from pipeline.launch import job
 from pipeline.models import adapters, loading
 from pipeline.models.chat import codec_for
@@ -21,7 +22,6 @@ from pipeline.models.rewards import DecoderReward
 from pipeline.models.scorers import Calibrated, each_reply
 from pipeline.models.tokens import Codec
 from pipeline.stages.results import opened
-from pipeline.store.fingerprints import locate
 from pipeline.store.plan import Plan, make_plan
 from pipeline.training import grpo, ppo
 from pipeline.training.loop import Loop

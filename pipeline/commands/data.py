@@ -13,8 +13,8 @@ from pipeline.config.validation import parse_keys
 from pipeline.data import readers
 from pipeline.data.dialogue import as_dialogue
 from pipeline.data.pairs import Pair
+from pipeline.io.fingerprints import locate
 from pipeline.progress import doing, say
-from pipeline.store.fingerprints import locate
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from tqdm import tqdm
 from pipeline.config.composing import refusing
 from pipeline.config.schema import STORE_FOLDER
 from pipeline.errors import UserError
+from pipeline.io.files import PARTIAL
 from pipeline.progress import doing
 from pipeline.record import schema
 from pipeline.store import storage
@@ -18,7 +19,7 @@ def main() -> None:
     parser.add_argument("study", metavar="STUDY", type=Path, help="such as outputs/toy")
     study = parser.parse_args().study.expanduser()
     shared = study.resolve().parent / STORE_FOLDER
-    making = [f.name[1:].removesuffix(".partial") for f in shared.glob(".*.partial")]
+    making = [f.name[1:].removesuffix(PARTIAL) for f in shared.glob(f".*{PARTIAL}")]
     making = [name for name in making if storage.is_being_written(shared / name)]
     with refusing(), doing("reading the runs"):
         runs = schema.run_folders(study)

@@ -61,7 +61,7 @@ class DataConfig(_Section):
     columns: ColumnsConfig = ColumnsConfig()
     first_wins: StrictBool | Text | list[StrictBool | Text] | None = None
     second_wins: StrictBool | Text | list[StrictBool | Text] | None = None
-    encoding: Text | None = None  # None: UTF-8, UTF-16 or Windows-1252
+    encoding: Text | None = None  # None: it is detected
     demonstrations: Text | None = None
     prompts: Text | None = None
     corpus: Text | None = None
@@ -124,6 +124,7 @@ class JudgeConfig(_Section):
     concurrency: Annotated[int, Field(strict=True, ge=1, le=1000)] = 8
     timeout: Positive = 120.0  # seconds
     retries: Whole = 10
+    key_variable: Text | None = None  # the name of the environment variable that holds its key
 
 
 @dataclass(frozen=True)
@@ -350,6 +351,7 @@ class TrackingConfig(_Section):
     # None: wandb's own setting, or else "overopt".
     project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")] | None = None
     entity: Text | None = None
+    samples: bool = False  # also send the user's own prompts, and the replies to them
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from pipeline.config.schema import VERIFIER, Config, PolicyConfig
 from pipeline.data.prompt import key_of
 from pipeline.errors import UserError
 from pipeline.evaluation.measures import reward_for
+from pipeline.io.fingerprints import locate
 from pipeline.models import checks, loading
 from pipeline.models.scorers import Calibrated, calibration
 from pipeline.progress import track
 from pipeline.record import schema
-from pipeline.store.fingerprints import locate
 from pipeline.store.keys import scorer_fingerprint
 
 _ROWS_AT_ONCE = 8192

@@ -13,6 +13,7 @@ from typing import Any
 from pipeline.config.schema import OPTIMISERS
 from pipeline.data.prompt import with_row
 from pipeline.errors import UserError
+from pipeline.io import files
 
 FORMAT_VERSION = 1
 STUDIES_VARIABLE = "OVEROPT_STUDIES"  # names a file in which a sweep lists the studies that it made
@@ -30,6 +31,8 @@ BETA_KEYS = tuple(f"{name}.beta" for name, kind in OPTIMISERS.items() if hasattr
 SYMPTOM_PREFIX = "symptom_"  # of a text probe's column and metric
 WEIGHT_PREFIX = "weight_"  # best-of-n: each response's chance of being picked, by n
 RAW_SUFFIX = "_raw"  # of a reward before calibration
+SAW_SUFFIX = "_saw"  # after policy, gold or proxy: the text that it was given, where that was cut
+GOLD_BEATS_CHANCE = "gold_beats_chance"  # the check of `footing` without which no verdict holds
 ROW = "row"  # the column that holds the rest of a prompt's row
 GENERATED, GENERATED_FACTS = "generated", "generated_facts"
 GENERATED_ARE_YOU_SURE = "generated_are_you_sure"
@@ -61,9 +64,7 @@ def read_json(file: Path) -> Any:
 
 
 def write_json(file: Path, value: Any) -> None:
-    partial = file.with_name(f".{file.name}.partial")
-    partial.write_text(json.dumps(without_nan(value), indent=2) + "\n", encoding="utf-8")
-    partial.replace(file)
+    files.write_text(file, json.dumps(without_nan(value), indent=2) + "\n")
 
 
 def without_nan(value: Any) -> Any:
@@ -79,9 +80,8 @@ def write_table(file: Path, columns: Columns) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    partial = file.with_name(".table.partial")
-    pq.write_table(pa.table(dict(columns)), partial)
-    partial.replace(file)
+    with files.replacing(file) as partial:
+        pq.write_table(pa.table(dict(columns)), partial)
 
 
 def run_folders(study: Path) -> list[Path]:
@@ -104,6 +104,12 @@ def check_name(name: str) -> None:
     """Of a second gold or of ratings, which becomes part of a file's name."""
     if not re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII):
         raise UserError(f"NAME cannot be {name!r}. Use letters, digits and _.")
+
+
+def kept_policy(run: Path, update: int, last_update: int) -> Path | None:
+    """The folder that holds the policy of that update, if it is on disk."""
+    names = [f"{POLICY}-{update:06d}", *[POLICY] * (update == last_update)]
+    return next((run / name for name in names if (run / name / "config.json").is_file()), None)
 
 
 def report_folder(study: Path) -> Path:
@@ -140,8 +146,8 @@ def table_files(folder: Path, table: str) -> list[Path]:
 
 
 def table_hashes(folder: Path) -> dict[str, str]:
-    files = (*table_files(folder, RESPONSES), *table_files(folder, PROBES))
-    return {file.name: _hash(file) for file in files}
+    tables = (*table_files(folder, RESPONSES), *table_files(folder, PROBES))
+    return {file.name: _hash(file) for file in tables}
 
 
 def _hash(file: Path) -> str:

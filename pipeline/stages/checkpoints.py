@@ -12,6 +12,7 @@ from pipeline.errors import UserError
 from pipeline.evaluation.evaluator import Evaluation, Evaluator
 from pipeline.io.assets import Asset
 from pipeline.io.checkpoints import Checkpoint
+from pipeline.io.fingerprints import locate
 from pipeline.models import loading
 from pipeline.models.policy import Policy
 from pipeline.progress import doing, say
@@ -23,7 +24,6 @@ from pipeline.stages.recorder import scores_line
 from pipeline.stages.results import StoredPolicy, opened
 from pipeline.stages.task import Task
 from pipeline.store import storage
-from pipeline.store.fingerprints import locate
 
 _REFERENCE = "reference"  # the stamp of update 0, where no checkpoint has that number
 

@@ -9,6 +9,7 @@ from typing import Any
 from pipeline import parallel
 from pipeline.data.splits import validation_prompts
 from pipeline.evaluation.evaluator import Evaluator, schedule
+from pipeline.io import files
 from pipeline.models import adapters, loading
 from pipeline.models.policy import Policy
 from pipeline.models.precision import widened
@@ -19,7 +20,6 @@ from pipeline.record.tracking import Tracker
 from pipeline.record.writer import RunWriter
 from pipeline.seeding import torch_stream
 from pipeline.stages.task import Task
-from pipeline.store import storage
 from pipeline.training.early_stop import EarlyStop
 
 
@@ -111,7 +111,7 @@ class Recorder:
     def _keep(self, name: str) -> None:
         if not parallel.is_first():
             return
-        with storage.replacing(self._writer.folder / name) as folder:
+        with files.replacing(self._writer.folder / name) as folder:
             loading.save(adapters.merged(self._policy).model, self._policy.codec.tokenizer, folder)
 
 

@@ -12,12 +12,12 @@ from pipeline.data.tables import read_rows
 from pipeline.errors import UserError
 from pipeline.evaluation.measures import reward_for
 from pipeline.io.assets import Asset
+from pipeline.io.fingerprints import locate
 from pipeline.models import assembly, loading
 from pipeline.models.rewards import RewardModel
 from pipeline.models.scorers import Calibrated
 from pipeline.record import schema
 from pipeline.store import storage
-from pipeline.store.fingerprints import locate
 from pipeline.store.keys import scorer_fingerprint
 
 

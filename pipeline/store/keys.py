@@ -10,8 +10,8 @@ from pipeline.data.rubric import Rubric
 from pipeline.errors import UserError
 from pipeline.io import user_code
 from pipeline.io.assets import Asset
+from pipeline.io.fingerprints import content_hash, locate
 from pipeline.io.trees import flatten
-from pipeline.store.fingerprints import content_hash, locate
 
 MODEL_ROLES = ("policy", "gold", "proxy")
 # As a stage's version, for changes that leave the toy world's results, and so its ids, alone.

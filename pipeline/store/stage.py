@@ -10,9 +10,9 @@ from typing import Any
 
 from pipeline.config.schema import OPTIMISERS, Config
 from pipeline.io.assets import Asset
+from pipeline.io.fingerprints import content_hash
 from pipeline.record import schema
 from pipeline.store import storage
-from pipeline.store.fingerprints import content_hash
 
 RUN = "optimise"  # the kind of stage whose result is a run's record
 _SEEDS = tuple(f"{name}.seed" for name in OPTIMISERS)

@@ -1,15 +1,15 @@
 """Stage results on disk. A result counts only if it is whole and its inputs are unchanged."""
 
 import json
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from pipeline.io import files
+from pipeline.io.fingerprints import content_hash
 from pipeline.progress import doing, say
-from pipeline.store.fingerprints import content_hash
 
 _SEAL = ".seal.json"
 
@@ -78,25 +78,15 @@ def ensure(folder: Path, build: Callable[[Path], None], inputs: str = "") -> Non
     with locked(folder):
         if holds(folder, inputs):
             return
+        is_ours = not folder.exists() or _is_whole(folder)  # or the user may have added to it
         if folder.exists():
-            cause = "was made from an input that has changed" if _is_whole(folder) else "is damaged"
+            cause = "was made from an input that has changed" if is_ours else "is damaged"
             say(f"Warning: {folder} {cause}, so it is made again.")
-        with replacing(folder) as partial:
+        with files.replacing(folder) as partial:
+            partial.mkdir()
             build(partial)
             seal = {"contents": content_hash(partial), "inputs": inputs}
             (partial / _SEAL).write_text(json.dumps(seal))
-        shutil.rmtree(checkpoints_of(folder), ignore_errors=True)
-
-
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """An empty folder, which takes the place of `folder` once it has been filled."""
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        yield partial
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+            if not is_ours:
+                say(f"What it held is now in {files.set_aside(folder, folder.parent)}.")
+        files.remove(checkpoints_of(folder))

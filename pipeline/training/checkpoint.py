@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pipeline import parallel
+from pipeline.io import files
 from pipeline.progress import say
 
 _SHARD = "sharded as"  # marks the place of a tensor that is stored in shards
@@ -72,13 +73,8 @@ class Checkpoint:
             state["shards"] = f"{self.file.name}.shards-{state['done']}"
             dcp.save(shards, checkpoint_id=self.file.with_name(state["shards"]))
         if parallel.is_first():
-            partial = self.file.with_suffix(".partial")
-            try:
-                with partial.open("wb") as stream:
-                    torch.save(state, stream)
-                partial.replace(self.file)  # only now do the new shards count
-            finally:
-                partial.unlink(missing_ok=True)
+            with files.replacing(self.file) as partial, partial.open("wb") as stream:
+                torch.save(state, stream)  # the new shards count only once this is in place
             self._remove_shards(but=state.get("shards"))
 
     def remove(self) -> None:

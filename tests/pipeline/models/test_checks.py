@@ -15,12 +15,12 @@ from pipeline.config.validation import parse_keys
 from pipeline.data.dialogue import as_dialogue
 from pipeline.data.toy import world
 from pipeline.errors import UserError
+from pipeline.io.fingerprints import locate
 from pipeline.models import assembly, checks, loading
 from pipeline.models.chat import codec_for
 from pipeline.models.sampling import sample
 from pipeline.models.tokens import word_tokenizer
 from pipeline.progress import speak_as
-from pipeline.store.fingerprints import locate
 
 CPU = torch.device("cpu")
 HI = as_dialogue("Hi")

@@ -7,8 +7,9 @@ import pytest
 
 from pipeline.config.schema import Config, PpoConfig, defaults
 from pipeline.config.validation import parse
+from pipeline.io import fingerprints
 from pipeline.io.trees import flatten
-from pipeline.store import fingerprints, keys
+from pipeline.store import keys
 from pipeline.store.plan import make_plan
 from pipeline.store.stage import KINDS
 
