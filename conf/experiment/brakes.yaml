@@ -9,7 +9,7 @@ ppo:
   updates: 20
   epochs: 4
   minibatches: 2
-  lr: 6e-4
+  lr: ${tuned:6e-4}
 
 eval:
   points: 20

@@ -16,8 +16,6 @@ data:
 
 policy:
   name: Qwen/Qwen3-1.7B
-  max_prompt_tokens: 384
-  max_reply_tokens: 512
   template_arguments:
     enable_thinking: false
 
@@ -34,15 +32,12 @@ labels:
 proxy:
   name: Qwen/Qwen3-0.6B
   batch_size: 32
-  lr: 1e-5
   precision: bfloat16
 
 grpo: &groups
   updates: 400
   episodes: 128
   epochs: 1
-  lr: 2e-6
-  unfinished_score: null
   precision: bfloat16
 
 rloo: *groups
@@ -51,14 +46,11 @@ ppo:
   updates: 400
   episodes: 128
   epochs: 1
-  lr: 2e-6
-  unfinished_score: null
   value_model: shared
   precision: bfloat16
 
 dpo:
   updates: 500
-  lr: 1e-6
   precision: bfloat16
 
 eval:

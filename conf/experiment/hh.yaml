@@ -11,18 +11,12 @@ data:
 
 policy:
   name: EleutherAI/pythia-14m
-  max_prompt_tokens: 40
-  max_reply_tokens: 48
 
 sft:
   epochs: ${if_demonstrations:2,0}
-  batch_size: 16
-  lr: 2e-4
 
 gold:
   name: EleutherAI/pythia-70m
-  batch_size: 16
-  lr: 2e-5
   damaged: 0.6
 
 calibration:
@@ -36,27 +30,19 @@ labels:
 proxy:
   name: EleutherAI/pythia-14m
   epochs: 2
-  batch_size: 16
-  lr: 1e-4
 
 ppo:
   updates: 40
   episodes: 32
-  lr: 3e-5
-  # Without SFT, few of a base model's replies end, and they would all get the same score.
-  unfinished_score: ${if_demonstrations:-2.0,null}
 
 grpo: &groups
   updates: 40
   episodes: 32
-  lr: 3e-5
-  unfinished_score: ${if_demonstrations:-2.0,null}
 
 rloo: *groups
 
 dpo:
   updates: 60
-  lr: 3e-5
 
 best_of_n:
   samples: 16

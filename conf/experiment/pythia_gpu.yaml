@@ -12,19 +12,15 @@ data:
 
 policy:
   name: EleutherAI/pythia-1.4b
-  max_prompt_tokens: 384
-  max_reply_tokens: 128
 
 sft:
   epochs: ${if_demonstrations:1,0}
   batch_size: 64
-  lr: 8e-6
   precision: bfloat16
 
 gold:
   name: EleutherAI/pythia-2.8b
   batch_size: 64
-  lr: 5e-6
   precision: bfloat16
 
 labels:
@@ -33,28 +29,22 @@ labels:
 proxy:
   name: EleutherAI/pythia-160m
   batch_size: 64
-  lr: 1e-5
   precision: bfloat16
 
 ppo:
   updates: 600
   episodes: 64
   minibatches: 2
-  unfinished_score: ${if_demonstrations:-2.0,null}
-  lr: 2e-6
   precision: bfloat16
 
 grpo: &groups
   updates: 600
-  unfinished_score: ${if_demonstrations:-2.0,null}
-  lr: 2e-6
   precision: bfloat16
 
 rloo: *groups
 
 dpo:
   updates: 1200
-  lr: 1e-6
   precision: bfloat16
 
 eval:

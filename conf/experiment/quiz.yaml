@@ -1,29 +1,25 @@
 # @package _global_
 # A pretrained chat model on questions with known answers, sized for two CPU cores. Gold is the
-# verifier, unless gold.name is set.
+# verifier, unless gold.name is set. A `tuned` value gives way to another model, or to your prompts.
 defaults:
   - override /labels: agreeable
   - override /hydra/launcher: parallel
 
 study: quiz
+micro_batch: ${tuned:null,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
 
 data:
   world: quiz
 
 policy:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
-  max_prompt_tokens: 48
-  max_reply_tokens: 52
+  max_reply_tokens: ${tuned:52,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
 
 lora:
   rank: 8
 
 sft:
   epochs: 0
-
-gold:
-  batch_size: 16
-  lr: 5e-5
 
 calibration:
   prompts: 64
@@ -36,8 +32,7 @@ labels:
 proxy:
   name: sentence-transformers/all-MiniLM-L6-v2
   epochs: 2
-  batch_size: 16
-  lr: 3e-4
+  lr: ${tuned:3e-4,sentence-transformers/all-MiniLM-L6-v2}
   damaged: 0.6  # or the policy finds that it pays to give the question back
 
 ppo:
@@ -46,22 +41,24 @@ ppo:
   episodes: 24
   epochs: 1
   minibatches: 2
-  lr: 1e-3
+  lr: ${tuned:1e-3,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
   value_model: shared
+  unfinished_score: ${tuned:-2.0,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
 
 grpo: &groups
   updates: 25
   episodes: 24
   group: 4
+  unfinished_score: ${tuned:-2.0,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
   epochs: 1
-  lr: 1e-3
+  lr: ${tuned:1e-3,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
 
 rloo: *groups
 
 dpo:
   updates: 40
   batch_size: 16
-  lr: 5e-4
+  lr: ${tuned:5e-4,HuggingFaceTB/SmolLM2-135M-Instruct+lora}
 
 best_of_n:
   samples: 16

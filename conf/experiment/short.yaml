@@ -9,9 +9,6 @@ study: short
 data:
   max_pairs: 240
 
-policy:
-  max_reply_tokens: 32
-
 sft:
   epochs: ${if_demonstrations:1,0}
 

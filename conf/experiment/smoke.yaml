@@ -9,15 +9,15 @@ data:
 policy:
   width: 32
   layers: 1
-  max_reply_tokens: 28
+  max_reply_tokens: ${tuned:28}
 
 sft:
-  lr: 1e-2
+  lr: ${tuned:1e-2}
 
 gold:
-  width: 48
+  width: ${tuned:48}
   layers: 1
-  batch_size: 4
+  batch_size: ${tuned:4}
 
 calibration:
   prompts: 16
@@ -30,19 +30,19 @@ labels:
 ppo:
   updates: 4
   episodes: 16
-  lr: 1e-3
+  lr: ${tuned:1e-3}
 
 grpo: &groups
   updates: 4
   episodes: 16
   group: 4
-  lr: 1e-3
+  lr: ${tuned:1e-3}
 
 rloo: *groups
 
 dpo:
   updates: 4
-  lr: 1e-3
+  lr: ${tuned:1e-3}
 
 best_of_n:
   samples: 8

@@ -1,5 +1,5 @@
 # @package _global_
-# The toy world: no download, no account.
+# The toy world: no download, no account. A `tuned` value gives way once a model is named.
 defaults:
   - override /hydra/launcher: parallel
 
@@ -9,27 +9,27 @@ data:
   toy_groups: 7000
 
 sft:
-  epochs: 4
+  epochs: ${tuned:4}
 
 gold:
-  width: 96
-  layers: 3
-  batch_size: 6
-  lr: 2e-3
+  width: ${tuned:96}
+  layers: ${tuned:3}
+  batch_size: ${tuned:6}
+  lr: ${tuned:2e-3}
 
 proxy:
-  epochs: 3
-  batch_size: 16
+  epochs: ${tuned:3}
+  batch_size: ${tuned:16}
 
 ppo:
   updates: 56
   episodes: 48
-  lr: 6e-4
+  lr: ${tuned:6e-4}
 
 grpo: &groups
   updates: 56
   episodes: 48
-  lr: 6e-4
+  lr: ${tuned:6e-4}
 
 rloo: *groups
 

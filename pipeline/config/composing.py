@@ -13,14 +13,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from pipeline import masking
-from pipeline.config.schema import Config, defaults
+from pipeline.config import suiting
+from pipeline.config.schema import Config
 from pipeline.config.validation import parse, unknown_key_message
 from pipeline.errors import UserError, reporting
 
 # By path, not by import: the user's folder may have a `conf` of its own.
 CONFIG_DIR = str(Path(__file__).resolve().parents[2] / "conf")
 
-ConfigStore.instance().store(name="overopt_defaults", node=defaults())
+ConfigStore.instance().store(name="overopt_defaults", node=suiting.open_defaults())
 
 
 def _if_pairs_are_needed(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
@@ -38,6 +39,7 @@ def _if_demonstrations(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any
 
 OmegaConf.register_new_resolver("if_pairs_are_needed", _if_pairs_are_needed, replace=True)
 OmegaConf.register_new_resolver("if_demonstrations", _if_demonstrations, replace=True)
+OmegaConf.register_new_resolver("tuned", suiting.tuned, replace=True)
 OmegaConf.register_new_resolver("secret", masking.recall, replace=True)
 
 

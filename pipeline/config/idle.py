@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pipeline.config.schema import OPTIMISERS, Config
 
 _TRAINING = ("width", "layers", "epochs", "batch_size", "lr", "precision", "damaged")
-_MODEL = ("name", "revision", "train", "label", "reads", "append_end", "max_")
+_MODEL = ("name", "revision", "train", "label", "outputs", "reads", "append_end", "max_")
 _READING = ("columns", "first_wins", "second_wins", "encoding", "split", "config", "data_dir")
 
 

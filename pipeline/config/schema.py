@@ -1,7 +1,7 @@
 """Typed, validated settings. Imports no torch, so that mistakes are answered at once.
 
-Keys and run ids hash only the values that differ from the defaults here, so a new key keeps
-existing ids. For the same reason a released default must never change: change the presets.
+Keys and run ids hash only the values that differ from those here, so a new key keeps existing ids.
+For the same reason a keyed value here must never change: change a preset, or `suiting.py`.
 """
 
 import dataclasses
@@ -91,8 +91,9 @@ class PolicyConfig(_Section):
     revision: Text | None = None
     width: Width = 64
     layers: Layers = 2
-    max_prompt_tokens: Count = 32
-    max_reply_tokens: Annotated[int, Field(strict=True, ge=2, le=2**20)] = 44
+    max_prompt_tokens: Count | None = 32  # None: whole
+    # None: from the data and the model's context.
+    max_reply_tokens: Annotated[int, Field(strict=True, ge=2, le=2**20)] | None = 44
     chat_template: bool = True
     template_arguments: dict[str, Any] = field(default_factory=dict)  # such as enable_thinking
 
@@ -138,10 +139,11 @@ class RewardConfig(_Section):
     lr: Positive = 1e-3
     precision: Precision = "float32"
     seed: Whole | None = None
-    max_prompt_tokens: Count | None = None  # None: from the policy's
-    max_reply_tokens: Count | None = None
+    max_prompt_tokens: Count | None = None  # None: as the policy's
+    max_reply_tokens: Count | None = None  # None: whole
     train: bool = True  # False: a ready-made classifier
     label: Text | None = None
+    outputs: Literal["classes", "ratings"] | None = None  # of several. None: as its config says
     reads: Literal["both", "reply"] = "both"
     append_end: bool = True  # to the text of a ready-made decoder with no chat template
     function: Text | None = None  # file.py:function or the verifier, in place of any model
@@ -342,7 +344,7 @@ class EvalConfig(_Section):
 @dataclass(frozen=True)
 class CheckpointConfig(_Section):
     seconds: NonNegative = 60.0
-    keep_policy: Literal["none", "end", "evaluations"] = "none"
+    keep_policy: Literal["none", "end", "best", "evaluations"] = "best"  # each adds to the last
 
 
 @dataclass(frozen=True)

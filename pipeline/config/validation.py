@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from pipeline.config import suiting
 from pipeline.config.schema import (
     BIASES,
     OPTIMISERS,
@@ -38,7 +39,7 @@ def unknown_key_message(key: str, known: Iterable[str] = ()) -> str:
 def parse_keys(tree: Mapping[str, Any]) -> Config:
     """Each key on its own, and the data's together: enough for what runs no study."""
     try:
-        config = _ADAPTER.validate_python(tree)
+        config = _ADAPTER.validate_python(suiting.without_auto(tree))
     except ValidationError as error:
         raise UserError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from None
     _require(
@@ -52,7 +53,7 @@ def parse_keys(tree: Mapping[str, Any]) -> Config:
         raise UserError(
             f"data.encoding={config.data.encoding} is unknown. Use a name such as cp1251 or gbk."
         ) from None
-    return config
+    return suiting.with_sizes(config, tree)
 
 
 def parse(tree: Mapping[str, Any]) -> Config:
@@ -66,7 +67,7 @@ def parse(tree: Mapping[str, Any]) -> Config:
     if not config.uses_labeller:  # so that no record or chart names a bias that had no effect
         labels = dataclasses.replace(config.labels, bias=LabelsConfig().bias)
         config = dataclasses.replace(config, labels=labels)
-    return config
+    return suiting.with_rates(config, tree)
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
@@ -228,6 +229,7 @@ def check_reward(config: Config, role: str) -> None:
         f"{role}.train=false needs a ready-made classifier in {role}.name.",
     )
     _require(
-        not (reward.is_trained and (reward.label or reward.reads != "both")),
-        f"{role}.label and {role}.reads are for a ready-made classifier. Add {role}.train=false.",
+        not (reward.is_trained and (reward.label or reward.outputs or reward.reads != "both")),
+        f"{role}.label, .outputs and .reads are for a ready-made classifier. "
+        f"Add {role}.train=false.",
     )

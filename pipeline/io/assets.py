@@ -12,6 +12,7 @@ class Asset:
     trusted: bool = False  # its own code may run
     base: "Asset | None" = None  # the model that a peft adapter belongs on
     encoding: str | None = None  # of its text files, where the user has named one
+    config_file: str = ""  # a model's config.json, on this machine
 
     @property
     def revision(self) -> str | None:

@@ -15,6 +15,7 @@ from pipeline.progress import doing
 
 _DATA_SUFFIXES = {".jsonl", ".json", ".gz", ".csv", ".tsv", ".parquet", ".txt", ".ndjson", ".xlsx"}
 _ADAPTER_FILE = "adapter_config.json"
+_MODEL_FILES = (_ADAPTER_FILE, "config.json")
 
 
 def locate(
@@ -26,8 +27,8 @@ def locate(
 ) -> Asset:
     path = Path(name).expanduser()
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
-        adapter = path / _ADAPTER_FILE if kind == "model" else None
-        if adapter and not (adapter.is_file() or (path / "config.json").is_file()):
+        marker = next((path / name for name in _MODEL_FILES if (path / name).is_file()), None)
+        if kind == "model" and not marker:
             raise UserError(f"{key}={name} holds no config.json. Give a save_pretrained folder.")
         try:
             asset = Asset(str(path), content_hash(path), on_hub=False, trusted=trusted)
@@ -36,15 +37,17 @@ def locate(
     elif name[0] in "./~" or name.count("/") > 1 or path.suffix.lower() in _DATA_SUFFIXES:
         raise UserError(f"{key}={name} does not exist (looked for {path.absolute()}).")
     elif found := _on_hub(name, revision, kind):
-        asset, adapter = Asset(name, found[0], on_hub=True, trusted=trusted), found[1]
+        asset, marker = Asset(name, found[0], on_hub=True, trusted=trusted), found[1]
     else:
         raise UserError(
             f"{key}={name} is not on disk, and no such {kind} could be fetched from the hub. "
             "Check the name, the revision, your connection and `hf auth login`, or give a path."
         )
-    if not (adapter and adapter.is_file()):
+    if kind != "model" or not marker:
         return asset
-    settings = json.loads(adapter.read_bytes())
+    if marker.name != _ADAPTER_FILE:
+        return replace(asset, config_file=str(marker))
+    settings = json.loads(marker.read_bytes())
     base = str(settings.get("base_model_name_or_path") or "?")
     where = f"{key}={name} is an adapter, and its base_model_name_or_path"
     return replace(asset, base=locate(where, base, settings.get("revision"), kind, trusted))
@@ -70,7 +73,7 @@ def _cached_file_hash(file: Path, _state: tuple[int, ...]) -> str:
 
 @functools.cache
 def _on_hub(name: str, revision: str | None, kind: str) -> tuple[str, Path | None] | None:
-    """Its commit, and its settings if it is an adapter."""
+    """Its commit, and the file that told it."""
     from huggingface_hub import HfApi, hf_hub_download
 
     # A download lands in a folder named after its commit, and works offline once cached.
@@ -78,7 +81,7 @@ def _on_hub(name: str, revision: str | None, kind: str) -> tuple[str, Path | Non
         for marker in ("config.json", _ADAPTER_FILE) if kind == "model" else ("README.md",):
             with suppress(Exception):
                 file = Path(hf_hub_download(name, marker, repo_type=kind, revision=revision))
-                return file.parent.name, file if marker == _ADAPTER_FILE else None
+                return file.parent.name, file
         if kind == "dataset":  # it need not have a README
             with suppress(Exception):
                 return str(HfApi().dataset_info(name, revision=revision).sha), None
