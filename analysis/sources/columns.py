@@ -6,6 +6,7 @@ from typing import Literal
 
 from analysis.study.runs import BETA_KEY
 from pipeline.errors import UserError
+from pipeline.io.text import check_encoding
 
 SEED_KEY = "ppo.seed"
 METRICS = ("kl", "proxy", "gold", "length", "sycophancy", "unfinished", "truth")
@@ -51,8 +52,10 @@ class Choices:
 
     columns: Mapping[str, str] = field(default_factory=dict)
     kl_per: Literal["token", "reply"] | None = None
+    encoding: str | None = None  # of its text files. None: it is detected
 
     def __post_init__(self) -> None:
+        check_encoding(self.encoding)
         allowed = {**NAMES, **REPLY_NAMES}
         for ours, theirs in self.columns.items():
             if ours not in allowed:

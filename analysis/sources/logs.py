@@ -47,11 +47,11 @@ def in_sheet(sheet: Sheet) -> History | None:
     return None
 
 
-def on_console(file: Path) -> History | None:
+def on_console(file: Path, encoding: str | None = None) -> History | None:
     """verl prints `step:N - name:value - ...` among whatever else the job says."""
     if _TABLES & {suffix.lower() for suffix in file.suffixes}:
         return None
-    found = filter(None, map(_CONSOLE_LINE.search, stream_lines(file)))
+    found = filter(None, map(_CONSOLE_LINE.search, stream_lines(file, encoding)))
     return [dict(_CONSOLE_VALUE.findall(line[2]), _step=line[1]) for line in found] or None
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from pipeline.errors import UserError
 from pipeline.io.numbers import is_missing, readings
-from pipeline.io.rows import open_file
+from pipeline.io.rows import IsKnown, open_file
 from pipeline.io.sheets import Sheet
 from pipeline.io.text import stream_lines
 
@@ -21,18 +21,19 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
-def of_file(file: Path, is_known: Callable[[str], bool]) -> Sheet:
-    found = open_file(file, is_known, lambda: stream_lines(file))
+def of_file(file: Path, is_known: IsKnown, encoding: str | None = None) -> Sheet:
+    found = open_file(file, is_known, lambda: stream_lines(file, encoding))
     if isinstance(found, Sheet):
         return found
     return of_rows((int(place.rpartition(" ")[2]), row) for place, row in found)
 
 
-def of_steps(files: Sequence[Path], is_known: Callable[[str], bool]) -> Sheet:
+def of_steps(files: Sequence[Path], is_known: IsKnown, encoding: str | None = None) -> Sheet:
     """A file for each update, whose name ends in its number."""
 
     def rows(file: Path) -> Iterator[tuple[str, Any]]:
-        sheet, step = of_file(file, is_known), {"_step": re.findall(r"\d+", file.stem)[-1]}
+        sheet = of_file(file, is_known, encoding)
+        step = {"_step": re.findall(r"\d+", file.stem)[-1]}
         for line, cells in sheet.rows:
             yield f"{line} of {file.name}", dict(zip(sheet.header, cells, strict=False)) | step
 

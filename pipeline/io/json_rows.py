@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UserError
-from pipeline.io.text import LargeFile
+from pipeline.io.text import StreamedLines
 
 _DEEPEST = 32
 # A list of rows, bare or as the first value of an object.
@@ -45,7 +45,7 @@ def with_numbers(value: Any) -> Any:
 
 def json_rows(file: Path, lines: Iterable[str]) -> Iterator[tuple[str, Any]]:
     """Each with its place, for messages."""
-    if isinstance(lines, LargeFile) and file.suffix.lower() != ".json":
+    if isinstance(lines, StreamedLines) and file.suffix.lower() != ".json":
         rows = (row for at, line in enumerate(lines, 1) for row in _stream(file, line, at))
     else:
         text = "".join(lines)

@@ -1,67 +1,104 @@
 """From a file's bytes to its lines."""
 
+import codecs
 import gzip
 import io
-import math
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, cast
 
-from charset_normalizer import from_bytes
+from chardet import EncodingEra, detect
 
 from pipeline.errors import UserError
-from pipeline.progress import say
+from pipeline.progress import say_once
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _GZIP, _WORKBOOKS = b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _LARGE = 2**26  # bytes
+_SAMPLED_LINES = 1000
+_NO_EVIDENCE = 0.015  # of chardet's confidence. It takes a lone é among numbers for Thai
+_HOW_TO_NAME = (
+    "save it as UTF-8, or name its encoding, such as cp1251: data.encoding does that for a study's "
+    "data, and --encoding for a report's source or a sheet of ratings"
+)
 
 
 @dataclass(frozen=True)
-class LargeFile:
-    """Its lines, one at a time. The encoding is not guessed, as that takes all of its bytes."""
+class StreamedLines:
+    """A file's lines, one at a time."""
 
     file: Path
+    encoding: str | None  # as the user named it
 
     def __iter__(self) -> Iterator[str]:
         try:
-            with self.file.open(encoding="utf-8-sig") as stream:
-                yield from stream
-        except (OSError, UnicodeError) as error:
-            raise UserError(f"{self.file} cannot be read ({error}). Save it as UTF-8.") from None
+            encoding = _encoding_of(self.file, self.encoding)
+            with io.TextIOWrapper(_open(self.file), encoding) as lines:
+                for line in lines:
+                    yield line.lstrip("\ufeff").rstrip("\x1a")  # joined files repeat the mark
+        except (OSError, EOFError, zlib.error) as error:
+            raise UserError(
+                f"{self.file} cannot be read ({error}). Check that it is whole."
+            ) from None
+        except UnicodeError:
+            raise UserError(
+                f"{self.file} is not text in {encoding}. To read it, {_HOW_TO_NAME}."
+            ) from None
 
 
-def stream_lines(file: Path) -> Iterable[str]:
+def stream_lines(file: Path, encoding: str | None = None) -> Iterable[str]:
     is_large = file.stat().st_size > _LARGE and file.suffix.lower() != ".gz"
-    return LargeFile(file) if is_large else read_lines(file)
+    return StreamedLines(file, encoding) if is_large else read_lines(file, encoding)
 
 
 def read_lines(file: Path, encoding: str | None = None) -> list[str]:
+    return list(StreamedLines(file, encoding))
+
+
+def check_encoding(name: str | None) -> None:
     try:
-        data = file.read_bytes()
-        data = gzip.decompress(data) if data.startswith(_GZIP) else data
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"{file} cannot be read ({error}). Check that it is whole.") from None
-    if data.startswith(_WORKBOOKS):
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise UserError(
+            f"The encoding {name} is unknown. Use a name such as cp1251 or gbk."
+        ) from None
+
+
+def _open(file: Path) -> IO[bytes]:
+    with file.open("rb") as stream:
+        start = stream.read(4)
+    if start.startswith(_WORKBOOKS):
         raise UserError(f"{file} is a workbook or an archive. Save the sheet as .xlsx or CSV.")
-    try:
-        lines = list(io.TextIOWrapper(io.BytesIO(data), encoding or _encoding_of(file, data)))
-    except UnicodeError as error:
-        raise UserError(f"{file} is not in {encoding} ({error}). Correct data.encoding.") from None
-    return [line.lstrip("\ufeff").rstrip("\x1a") for line in lines]  # joined files repeat the mark
+    return cast(IO[bytes], gzip.open(file)) if start.startswith(_GZIP) else file.open("rb")
 
 
-def _encoding_of(file: Path, data: bytes) -> str:
-    found = from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+def _encoding_of(file: Path, named: str | None) -> str:
+    """One name serves all of a command's files, so it gives way where a file is plainly Unicode."""
+    check_encoding(named)
+    sample = _telling_lines(file)
+    detected = detect(
+        sample, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(sample) + 1, prefer_superset=True
     )
-    # Not `best()`: valid UTF-8 is UTF-8, however odd its characters look.
-    valid = [m for m in found if m.chaos < 0.5 or (m.encoding == "utf_8" and b"\0" not in data)]
-    match = min(valid, key=lambda m: _ENCODINGS.index(m.encoding), default=None)
-    advice = "Save it as UTF-8, or for a study's data set data.encoding, such as cp1251"
-    if match is None:
-        raise UserError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. {advice}.")
-    if match.encoding == "cp1252":
-        say(f"{file} is read as Windows-1252. {advice}, if its letters look wrong.")
-    return match.encoding
+    guess = detected["encoding"]
+    if not sample or not guess:
+        return named or "utf-8"
+    if guess.lower().startswith("utf"):
+        return guess
+    if not named:
+        guess = guess if detected["confidence"] > _NO_EVIDENCE else "Windows-1252"
+        say_once(f"{file} is read as {guess}. If its letters look wrong, {_HOW_TO_NAME}.")
+    return named or guess
+
+
+def _telling_lines(file: Path) -> bytes:
+    """Lines in ASCII say nothing of the encoding, and any number of them may come first."""
+    with _open(file) as stream:
+        start = stream.read(4096)
+        if b"\0" in start[:4] or start.startswith(_WIDE_MARKS):
+            return start  # UTF-16 cannot be cut into lines as bytes
+        stream.seek(0)
+        lines = (line for line in stream if not line.isascii())
+        return b"".join(itertools.islice(lines, _SAMPLED_LINES))

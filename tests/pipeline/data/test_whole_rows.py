@@ -96,8 +96,7 @@ def test_grades(keys):
         ("tool_calls.jsonl", {}, r"dropped 3 \(holds tool calls"),
         ("tool_role.jsonl", {}, r"dropped 1 \(holds tool calls"),
         ("pretemplated.jsonl", {}, r"chat template's <\|im_start\|>"),
-        ("cp1251.csv", {}, "data.encoding"),
-        ("cp1251.csv", {"encoding": "utf-8"}, "not in utf-8"),
+        ("cp1251.csv", {"encoding": "utf-8"}, "not text in utf-8"),
         ("cp1251.csv", {"encoding": "russian"}, "russian is unknown"),
     ],
 )
