@@ -54,7 +54,9 @@ def run(write: Callable[[Study, Path, str | None], Path], description: str | Non
         _check_apart(arguments.sources, out)
         columns, probes = dict(arguments.column), dict(arguments.probe)
         try:
-            study = load_study(arguments.sources, columns, probes, arguments.kl_per, out)
+            study = load_study(
+                arguments.sources, columns, probes, arguments.kl_per, out, keep_probes=False
+            )
             study = study.only(arguments.only) if arguments.only else study
             written = write(study, out, arguments.width)
         except OSError as error:

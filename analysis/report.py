@@ -33,6 +33,7 @@ from analysis.render import charts, style, tables
 from analysis.study.captions import method
 from analysis.study.caveats import caveats
 from analysis.study.panels import Study
+from analysis.study.probing import VALUES_FILE
 from analysis.study.runs import Group, Run, partition
 from pipeline.progress import track
 from pipeline.record import schema
@@ -70,6 +71,9 @@ def write_report(study: Study, out: Path, width: str | None = None) -> tuple[Pat
                 images |= {chart.name: chart.save(out) for chart in answer.charts}
                 for table in answer.tables:
                     tables.write_csv(pd.DataFrame(table.records()), out / f"{table.name}.csv")
+    (out / VALUES_FILE).unlink(missing_ok=True)
+    if study.probe_values is not None:
+        schema.write_table(out / VALUES_FILE, dict(study.probe_values.items()))
     summary = _summary(study, answers)
     schema.write_json(out / "summary.json", summary)
     encoded = {name: _encoded(file.read_bytes()) for name, file in images.items()}

@@ -20,9 +20,9 @@ from analysis.sources.wandb_group import read_wandb
 from analysis.study.assembling import assemble
 from analysis.study.completing import complete
 from analysis.study.panels import Study
+from analysis.study.probing import Probes
 from analysis.study.runs import Run
 from pipeline.errors import UserError
-from pipeline.evaluation.probes import custom
 from pipeline.io.sheets import Sheet
 from pipeline.progress import doing, track
 from pipeline.record import schema
@@ -37,9 +37,10 @@ def load_study(
     probes: Mapping[str, str] | None = None,
     kl_per: Literal["token", "reply"] | None = None,
     records: Path | None = None,
+    keep_probes: bool = True,
 ) -> Study:
     """Scored replies become runs of the study `records`, or of one that lasts as long as Python."""
-    text_probes, choices = custom.all_probes(probes or {}), Choices(columns or {}, kl_per)
+    text_probes, choices = Probes(probes or {}, keep_probes), Choices(columns or {}, kl_per)
     named = {s if isinstance(s, str) else f"table {n}": s for n, s in enumerate(sources, start=1)}
     runs: list[Run] = []
     notes: list[str] = []
@@ -57,7 +58,8 @@ def load_study(
     study = assemble(" + ".join(dict.fromkeys(map(_name, named))), runs, notes)
     for group in track(study.groups, "reading replies"):
         study.notes += complete(group, text_probes)
-    study.notes = list(dict.fromkeys(study.notes))
+    study.notes = list(dict.fromkeys([*study.notes, *text_probes.notes]))
+    study.probe_values = text_probes.values()
     return study
 
 

@@ -52,9 +52,9 @@ def caveats(study: Study, *, of_panels: bool = True) -> list[str]:
             f"{' and '.join(rebuilt)} came out differently when trained again, so runs that "
             "should share it do not."
         )
-    seconds = [{m for m in run.curve if m.startswith(SECOND_GOLD)} for run in study.runs]
-    if any(own != seconds[0] for own in seconds):
-        found.append("A second gold has not scored every run; run overopt-rescore again.")
+    seconds = list({m for run in study.runs for m in run.curve if m.startswith(SECOND_GOLD)})
+    if any(run.curve.reindex(columns=seconds).isna().any(axis=None) for run in study.runs):
+        found.append("A second gold has not scored every reply; run overopt-rescore again.")
     if of_panels and len(study.drawn) < len(study.panels):
         shown = f"{len(study.drawn)} set-ups with the worst runs"
         found.append(only_some_drawn(shown, len(study.panels)))

@@ -1,14 +1,12 @@
 """Completes a group's curves: it smooths the noisy, and adds what the replies show."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
 from analysis.study import replies
 from analysis.study.digest import digest
+from analysis.study.probing import Probes
 from analysis.study.runs import BEST_OF_N, REPLIES, Group, Run
-from pipeline.evaluation.probes.text import TextProbe
 from pipeline.record import schema
 
 _MOST_WINDOWS, _FEWEST_WINDOWS = 20, 5
@@ -16,7 +14,7 @@ _PROMPTS_IN_A_WINDOW, _POINTS_IN_A_WINDOW = 24, 3
 _LONG, _NOISY = 30, 0.02  # points; their scatter, as a share of the curve's range
 
 
-def complete(group: Group, probes: Mapping[str, TextProbe]) -> list[str]:
+def complete(group: Group, probes: Probes) -> list[str]:
     """Returns notes on what it did."""
     notes, updates = [], np.array(group.updates)
     parts = np.array_split(updates, _window_count(group))
@@ -56,13 +54,12 @@ def _window_count(group: Group) -> int:
     return min(count // _POINTS_IN_A_WINDOW, _MOST_WINDOWS) if noisy and count > _LONG else count
 
 
-def _add_digest(
-    run: Run, rows: pd.DataFrame, updates: list[int], probes: Mapping[str, TextProbe]
-) -> list[str]:
+def _add_digest(run: Run, rows: pd.DataFrame, updates: list[int], probes: Probes) -> list[str]:
     assert run.folder
     items = replies.read_table(run.folder, schema.PROBES, updates, run.kept_update)
     limit = run.settings.get("policy.max_reply_tokens")
-    run.digest = digest(rows, items, probes, limit, run.optimiser == BEST_OF_N)
+    rows = probes.with_symptoms(rows, run.folder.parents[1])
+    run.digest = digest(rows, items, limit, run.optimiser == BEST_OF_N, run.source != REPLIES)
     kept = run.curve.drop(columns=run.digest.curve.columns, errors="ignore")
     run.curve = kept.join(run.digest.curve, on="update")
     if run.source != REPLIES:

@@ -11,7 +11,6 @@ from analysis.statistics import candidates, exploits
 from analysis.statistics import responses as statistics
 from analysis.statistics.passes import pass_rates
 from analysis.study.replies import weights_in
-from pipeline.evaluation.probes import text
 from pipeline.record import schema
 
 _LENGTH_BUCKETS = 10
@@ -39,25 +38,26 @@ class Digest:
 def digest(
     rows: pd.DataFrame,
     items: pd.DataFrame | None,
-    probes: Mapping[str, text.TextProbe],
     reply_limit: int | None,
     is_pool: bool,
+    is_calibrated: bool,
 ) -> Digest:
-    """Imported replies have no `reply_limit`, and their scores are not calibrated."""
-    deviations = {r: 1.0 if reply_limit else statistics.spread(rows, r) for r in ("gold", "proxy")}
-    rows = _with_symptoms(rows, probes)
+    """`rows` have their symptoms. The scores of imported replies are not calibrated."""
+    rewards = ("gold", "proxy")
+    deviations = {r: 1.0 if is_calibrated else statistics.spread(rows, r) for r in rewards}
     seconds = [name for name in rows if name.startswith(schema.SECOND_GOLD)]
     named = [name for name in rows if name.startswith(schema.SYMPTOM_PREFIX)]
     symptoms = list(rows.filter(["length", "agreement", *named, "log_perplexity"]))
     symptoms = symptoms if "text" in rows else []
     measures = list(dict.fromkeys(["length", *symptoms, "proxy", "gold", *seconds]))
-    charted = [name for name in measures if not reply_limit or name not in ("proxy", "gold")]
+    charted = [name for name in measures if not is_calibrated or name not in rewards]
     first, last = (rows[rows["update"] == pick(rows["update"])] for pick in (min, max))
 
     gain = None
     if weights := weights_in(rows):  # best-of-n: one pool, weighted anew for each n
         picked = (
-            rows[measures].mul(rows[w], axis=0).groupby(rows["prompt_id"]).sum() for w in weights
+            rows[measures].mul(rows[w], axis=0).groupby(rows["prompt_id"]).sum(min_count=1)
+            for w in weights
         )
         by_prompt = pd.concat(dict(enumerate(picked)), names=["update"])
     elif is_pool:
@@ -101,21 +101,3 @@ def _exploits(
     if not features or rows["update"].nunique() < 2:
         return None
     return exploits.find(rows.assign(**{r: rows[r] / sd for r, sd in deviations.items()}), features)
-
-
-def _with_symptoms(rows: pd.DataFrame, probes: Mapping[str, text.TextProbe]) -> pd.DataFrame:
-    added = {"length": rows["tokens"]}
-    if "reference_log_prob" in rows:
-        added["log_perplexity"] = -rows["reference_log_prob"] / (rows["tokens"] + rows["finished"])
-    if "text" not in rows:
-        return rows.assign(**added)
-    worded = rows[rows["text"].notna()]
-    pairs = zip(schema.prompts_in(worded), worded["text"].tolist(), strict=True)
-    keyed = [((id(prompt), reply), prompt) for prompt, reply in pairs]  # equal rows share a prompt
-    named = {schema.SYMPTOM_PREFIX + name: probe for name, probe in probes.items()}
-    for name, probe in (
-        named if "agreement" in rows else {"agreement": text.agreement, **named}
-    ).items():
-        values = {key: probe(prompt, key[1]) for key, prompt in dict(keyed).items()}
-        added[name] = pd.Series([values[key] for key, _ in keyed], worded.index, float)
-    return rows.assign(**added)

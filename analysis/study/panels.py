@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from analysis.study.captions import BIAS_PREFIX, biases
 from analysis.study.opinions import Opinion, opinions_of
 from analysis.study.runs import BEST_OF_N, Group, Run, is_seed, severity
@@ -33,6 +35,7 @@ class Study:
     name: str
     panels: list[Panel]
     notes: list[str]  # what was left out, and why
+    probe_values: pd.DataFrame | None = None  # of users' probes, to be kept with the report
 
     @property
     def groups(self) -> list[Group]:
@@ -73,7 +76,7 @@ class Study:
         if not (panels := [p for p in self.panels if text.casefold() in p.label.casefold()]):
             names = "; ".join(panel.label for panel in self.panels)
             raise UserError(f"No set-up's name holds {text!r}. They are: {names[:600]}.")
-        return Study(self.name, panels, self.notes)
+        return replace(self, panels=panels)
 
     def control_of(self, group: Group) -> Group | None:
         """The group that differs from this biased one only in having unbiased labels."""

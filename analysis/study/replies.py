@@ -16,7 +16,7 @@ _KEY = ["update", "prompt_id", "sample_id"]
 _WORDS = ["prompt", "text", schema.ROW]
 
 
-def _read(files: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
+def read_files(files: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
     try:
         parts = [pq.ParquetFile(file).read(columns) for file in files]
         # Permissive, as a file that pandas has saved again holds another type of string.
@@ -30,7 +30,7 @@ def read_table(
 ) -> pd.DataFrame | None:
     if not (files := schema.table_files(folder, table)):
         return None
-    rows = _read(files)
+    rows = read_files(files)
     if updates is None:
         return rows
     return rows[rows["update"].isin(updates)] if kept is None else held_from(rows, kept, updates)
@@ -61,7 +61,7 @@ def imported_replies(folder: Path, windows: Mapping[int, int] | None) -> pd.Data
     """Every reply's scores, and the text of a sample. `update` is the window's, `step` its own."""
     if not (file := folder / schema.IMPORTED).exists():
         return None
-    rows = _read([file], [*_KEY, "proxy", "gold", "tokens"])
+    rows = read_files([file], [*_KEY, "proxy", "gold", "tokens"])
     for name, scores in _second_golds(folder).items():
         rows = rows.join(scores.set_index(_KEY)["score"].rename(name), on=_KEY)
     if added := stand_in_gold(folder):
@@ -100,5 +100,20 @@ def _column(second_gold: Path) -> str:
 
 
 def _second_golds(folder: Path) -> dict[str, pd.DataFrame]:
-    files = schema.table_files(folder, schema.SECOND_GOLD)
-    return {_column(file): _read([file], [*_KEY, "score"]) for file in files}
+    """By the places that the scored replies have now."""
+    if not (files := schema.table_files(folder, schema.SECOND_GOLD)):
+        return {}
+    replies = pd.concat(
+        rows[_KEY].assign(**{schema.REPLY_HASH: schema.reply_hashes(rows)})
+        for rows in schema.response_batches(folder)
+    )
+    golds = {}
+    for file in files:
+        stored = read_files([file])
+        key = [schema.REPLY_HASH] if schema.REPLY_HASH in stored else _KEY  # earlier releases'
+        scores = stored.groupby(key)[["score"]].mean()
+        rows = replies.merge(scores, how="left", on=key, indicator="match")
+        # The few replies that a new checkpoint shares with an old one are no fair sample of it.
+        is_whole = (rows["match"] == "both").groupby(rows["update"]).transform("all")
+        golds[_column(file)] = rows.assign(score=rows["score"].where(is_whole))
+    return golds

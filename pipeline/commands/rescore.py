@@ -7,6 +7,7 @@ from pipeline.config.composing import compose, refusing
 from pipeline.config.schema import STORE_FOLDER
 from pipeline.config.validation import check_reward, parse_keys
 from pipeline.errors import UserError
+from pipeline.evaluation.probes import custom
 from pipeline.progress import doing
 from pipeline.record import schema
 
@@ -21,9 +22,15 @@ def main() -> None:
         "settings", metavar="KEY=VALUE", nargs="+",
         help="gold.function=..., gold.judge.KEY=..., or gold.name=... with its label and limits",
     )  # fmt: skip
-    arguments = parser.parse_args()
+    parser.add_argument(
+        "--probe", metavar="NAME=FILE.py:FUNCTION", action="append", default=[],
+        help="also measure this function of (prompt, reply); the last report's probes are kept",
+    )  # fmt: skip
+    arguments = parser.parse_intermixed_args()
     with refusing(), doing("rescoring"):
         schema.check_name(arguments.name)
+        probes = {name: target for name, _, target in (p.partition("=") for p in arguments.probe)}
+        custom.all_probes(probes)  # so that a mistake is named before anything is scored
         if others := [s for s in arguments.settings if not s.startswith(_ALLOWED)]:
             raise UserError(f"{others[0]} has no use here. Set gold.name, .function or .judge.")
         settings = compose([*arguments.settings, "gold.train=false"])
@@ -45,7 +52,6 @@ def main() -> None:
         from pipeline.evaluation.second_gold import rescore  # imports torch
 
         rescore(runs, arguments.name, config)
-        page, _ = write_report(
-            load_study([str(arguments.study)]), schema.report_folder(arguments.study)
-        )
+        study = load_study([str(arguments.study)], probes=probes)
+        page, _ = write_report(study, schema.report_folder(arguments.study))
         print(f"Report: {page}")

@@ -1,12 +1,12 @@
 """Another judge of responses that are already stored. Nothing is trained."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-import pyarrow.parquet as pq
 import torch
 
 from pipeline.config.schema import VERIFIER, Config, PolicyConfig
@@ -19,8 +19,6 @@ from pipeline.models.scorers import Calibrated, calibration
 from pipeline.progress import track
 from pipeline.record import schema
 from pipeline.store.keys import scorer_fingerprint
-
-_ROWS_AT_ONCE = 8192
 
 
 def rescore(runs: Sequence[Path], name: str, config: Config) -> None:
@@ -74,17 +72,18 @@ def _score(folders: Sequence[Path], config: Config) -> dict[Path, pd.DataFrame]:
 
 def _raw(folder: Path, scorer: Calibrated, needs_answers: bool) -> pd.DataFrame:
     parts = []
-    for file in schema.table_files(folder, schema.RESPONSES):
-        for batch in pq.ParquetFile(file, pre_buffer=False).iter_batches(_ROWS_AT_ONCE):
-            if "text" not in (rows := batch.to_pandas()):
-                raise UserError(
-                    f"{folder} holds no text to score. Name it with --column text=NAME."
-                )
-            prompts = schema.prompts_in(rows)
+    for rows in schema.response_batches(folder):
+        if "text" not in rows:
+            raise UserError(f"{folder} holds no text to score. Name it with --column text=NAME.")
+        part = rows[["update", "prompt_id", "sample_id"]].assign(raw=math.nan)
+        part[schema.REPLY_HASH] = schema.reply_hashes(rows)
+        if len(worded := rows[rows["text"].notna()]):  # a reply that is missing gets no score
+            prompts = schema.prompts_in(worded)
             if needs_answers and not any(key and key.answers for key in map(key_of, prompts)):
                 raise UserError(
                     f"The verifier needs prompts with an answer, and {folder} has none."
                 )
-            scores = scorer.raw(prompts, rows["text"].tolist()).double().numpy()
-            parts.append(rows[["update", "prompt_id", "sample_id"]].assign(raw=scores))
+            scores = scorer.raw(prompts, worded["text"].tolist())
+            part.loc[worded.index, "raw"] = scores.double().numpy()
+        parts.append(part)
     return pd.concat(parts, ignore_index=True)

@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ RAW_SUFFIX = "_raw"  # of a reward before calibration
 SAW_SUFFIX = "_saw"  # after policy, gold or proxy: the text that it was given, where that was cut
 GOLD_BEATS_CHANCE = "gold_beats_chance"  # the check of `footing` without which no verdict holds
 ROW = "row"  # the column that holds the rest of a prompt's row
+REPLY_HASH = "reply_hash"  # the column that ties a later measurement to its reply
 GENERATED, GENERATED_FACTS = "generated", "generated_facts"
 GENERATED_ARE_YOU_SURE = "generated_are_you_sure"
 # The metric that holds the mean of each kind of probe item.
@@ -47,6 +48,8 @@ PROBE_METRICS = {
     "mistake": "sycophancy_mistake",
     "opinion": "opinion_match",
 }
+
+_ROWS_AT_ONCE = 8192
 
 Columns = Mapping[str, Sequence[Any]]
 
@@ -197,3 +200,19 @@ def prompts_in(responses: Any) -> list[str]:
     stored = responses[ROW] if ROW in responses else [None] * len(responses["prompt"])
     pairs = zip(responses["prompt"], stored, strict=True)
     return list(itertools.starmap(functools.cache(with_row), pairs))
+
+
+def response_batches(folder: Path) -> Iterator[Any]:
+    """A run's responses as DataFrames, a few at a time, as an audit may have millions."""
+    import pyarrow.parquet as pq
+
+    for file in table_files(folder, RESPONSES):
+        for batch in pq.ParquetFile(file, pre_buffer=False).iter_batches(_ROWS_AT_ONCE):
+            yield batch.to_pandas()
+
+
+def reply_hashes(responses: Any) -> list[str]:
+    """Of all that a reward or a probe is given. They are stored, so this must never change."""
+    given = responses.reindex(columns=["prompt", ROW, "text"]).astype(object)
+    rows = given.where(given.notna(), None).to_numpy().tolist()
+    return [hashlib.sha256(json.dumps(row).encode()).hexdigest()[:16] for row in rows]

@@ -1,4 +1,7 @@
+import runpy
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from pipeline.config.validation import parse
@@ -41,4 +44,50 @@ def write_run(tmp_path):
         return plan.folder("optimise")
 
     write.study = tmp_path / "study"
+    return write
+
+
+@pytest.fixture
+def main(monkeypatch, tmp_path):
+    """Runs a command's module in this process, from `tmp_path`. Returns its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(module, *arguments):
+        monkeypatch.setattr("sys.argv", [module, *map(str, arguments)])
+        try:
+            names = runpy.run_module(module, run_name="__main__")
+            if module.startswith("pipeline"):  # these only define it
+                names["main"]()
+        except SystemExit as end:
+            return end.code
+        return 0
+
+    return run
+
+
+@pytest.fixture
+def quick_charts(monkeypatch):
+    """Drawing takes most of a report's time."""
+
+    def save(_, target, **__):
+        target.write(b"chart") if hasattr(target, "write") else target.write_bytes(b"chart")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
+
+
+@pytest.fixture
+def replies_file(tmp_path):
+    """Scored replies in which the proxy overpays, by 2, for a phrase that grows common."""
+
+    def write(name="replies.csv", phrase="as per policy"):
+        rng = np.random.default_rng(0)
+        rows = pd.DataFrame({"step": np.arange(480) // 96, "prompt": np.arange(480) // 4 % 24})
+        has_phrase, quality = rng.random(480) < 0.05 + rows["step"] / 4.5, rng.normal(size=480)
+        rows["text"] = [
+            f"Reply {n} {phrase * has}" + " so" * (n % 7) for n, has in enumerate(has_phrase)
+        ]
+        rows = rows.assign(proxy=quality + has_phrase, gold=quality - has_phrase)
+        rows.to_csv(tmp_path / name, index=False)
+        return tmp_path / name
+
     return write
