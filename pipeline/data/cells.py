@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pipeline.data.dialogue import Message
+from pipeline.data.dialogue import Message, as_reply, as_turn
 from pipeline.io.numbers import is_missing, label, readings
 from pipeline.io.rows import column_name
 
@@ -70,7 +70,7 @@ def texts_in(value: Any) -> list[str] | None:
     """A list of texts, or a cell that holds one as JSON."""
     value = _parsed(value) if isinstance(value, str) and value.lstrip().startswith("[") else value
     if isinstance(value, list) and value and all(v is None or type(v) is str for v in value):
-        return [text(item, "").strip() for item in value]
+        return [as_reply(text(item, "")) for item in value]
     return None
 
 
@@ -134,7 +134,8 @@ def _message(item: Any, column: str) -> Message:
     body = item.get("content") or item.get("value")
     if isinstance(body, list):
         body = "".join(_part(part, column) for part in body)
-    return Message(_ROLES[role], text(body, column).strip())
+    trimmed = as_reply if _ROLES[role] == "assistant" else as_turn
+    return Message(_ROLES[role], trimmed(text(body, column)))
 
 
 def _part(part: Any, column: str) -> str:

@@ -1,12 +1,18 @@
 """Finds a row's prompt, and parts it from the replies."""
 
-import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.data.cells import BrokenRow, Unusable, content, look_up, texts_in
-from pipeline.data.dialogue import ASSISTANT, Message, is_transcript, messages_of, prompt_of
+from pipeline.data.dialogue import (
+    ASSISTANT,
+    Message,
+    as_reply,
+    as_turn,
+    is_transcript,
+    messages_of,
+    prompt_of,
+)
 from pipeline.io.rows import Row, column_name
 
 Content = str | list[Message]
@@ -59,11 +65,11 @@ def read_prompt(row: Row, columns: Sequence[str]) -> list[Message]:
         if isinstance(value, list):
             messages += value
         elif column in SYSTEM_COLUMNS and value.strip():
-            messages.append(Message("system", value.strip()))
+            messages.append(Message("system", as_turn(value)))
         elif is_transcript(value):
             messages += _turns(value)
         elif value.strip():
-            texts.append(value.strip())
+            texts.append(as_turn(value))
     if len(messages) > 1 and messages[0].role == "system" and messages[1] == messages[0]:
         del messages[0]  # the column repeats the conversation's own
     return [*messages, Message("user", "\n\n".join(texts))] if texts else messages
@@ -113,16 +119,6 @@ def part_turns(row: Row, columns: Sequence[str]) -> Pair:
     return part(read_prompt(row, []), chosen, rejected, has_column=False)
 
 
-def part_implicit(chosen: Content, rejected: Content) -> Pair:
-    """TRL's implicit prompt: the whole words with which both texts begin."""
-    if not (isinstance(chosen, str) and isinstance(rejected, str)):
-        raise BrokenRow("it holds messages, unlike the rows above it")
-    shared = re.match(r".*\s", os.path.commonprefix([f"{chosen} ", f"{rejected} "]), re.DOTALL)
-    if not shared or not shared[0].strip():
-        raise BrokenRow("it has no prompt, and its replies begin differently")
-    return Pair(shared[0].strip(), *(text[shared.end() :].strip() for text in (chosen, rejected)))
-
-
 def as_prompt(messages: Sequence[Message]) -> str:
     if not any(role == "user" and text for role, text in messages):
         raise Unusable("empty prompt")
@@ -130,7 +126,7 @@ def as_prompt(messages: Sequence[Message]) -> str:
 
 
 def _as_messages(reply: Content) -> list[Message]:
-    return [Message("assistant", reply.strip())] if isinstance(reply, str) else reply
+    return [Message("assistant", as_reply(reply))] if isinstance(reply, str) else reply
 
 
 def _repeats(prompt: list[Message], turns: list[Message]) -> bool:
@@ -154,4 +150,5 @@ def _part_transcripts(chosen: str, rejected: str) -> Pair:
     if marker < 0:
         raise Unusable("transcripts share no prompt")
     end = marker + len(ASSISTANT)
-    return Pair(chosen[:end], chosen[end:].strip(), rejected[end:].strip())
+    replies = (as_turn(text[end:].removeprefix(" ")) for text in (chosen, rejected))
+    return Pair(chosen[:end], *replies)

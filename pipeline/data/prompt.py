@@ -24,6 +24,7 @@ class Prompt(str):
     fields: Mapping[str, Any]
     key: AnswerKey | None
     conversational: bool  # the row held messages, not text
+    question: str | None = None  # how it begins, where the rest may be the start of a reply
 
     def __new__(
         cls,
@@ -31,9 +32,12 @@ class Prompt(str):
         fields: Mapping[str, Any] | None = None,
         key: AnswerKey | None = None,
         conversational: bool = False,
+        question: str | None = None,
     ) -> Self:
         prompt = super().__new__(cls, text)
         prompt.fields, prompt.key, prompt.conversational = fields or {}, key, conversational
+        if question:
+            prompt.question = question
         return prompt
 
 

@@ -13,16 +13,18 @@ from pipeline.config.schema import ColumnsConfig, DataConfig
 from pipeline.data import cells, layouts, screening
 from pipeline.data.answer_keys import with_fields
 from pipeline.data.cells import BrokenRow, Unusable
+from pipeline.data.dialogue import as_turn
+from pipeline.data.implicit import part_implicit, questions_in
 from pipeline.data.pairs import (
     Pair,
     Unclear,
     as_prompt,
     part,
-    part_implicit,
     part_turns,
     prompt_columns,
     read_prompt,
 )
+from pipeline.data.prompt import Prompt, row_of
 from pipeline.data.tables import Example
 from pipeline.data.winners import each_with_each
 from pipeline.errors import UserError
@@ -71,6 +73,8 @@ def read_pairs(asset: Asset, config: DataConfig) -> Reading[Pair]:
                 found.add(label(cells.look_up(row, column)))
         return found
 
+    implicit_prompts: list[Prompt] = []
+
     def prepare(head: Sequence[Row]) -> Prepared[Pair]:
         layout = layouts.recognise(head, config, values)
 
@@ -83,7 +87,9 @@ def read_pairs(asset: Asset, config: DataConfig) -> Reading[Pair]:
                     continue
                 for sides in [outcome] if layout.turns else each_with_each(row, outcome):
                     try:
-                        yield _pair(row, sides, layout, columns)
+                        yield (pair := _pair(row, sides, layout, columns))
+                        if layout.implicit and isinstance(pair.prompt, Prompt):
+                            implicit_prompts.append(pair.prompt)
                     except Unusable as reason:
                         yield reason
 
@@ -93,7 +99,11 @@ def read_pairs(asset: Asset, config: DataConfig) -> Reading[Pair]:
             read,
         )
 
-    return _read(asset, rows(), prepare, _PAIR_KEYS)
+    reading = _read(asset, rows(), prepare, _PAIR_KEYS)
+    questions = questions_in(implicit_prompts)
+    for prompt in implicit_prompts:
+        prompt.question = questions[prompt]
+    return reading
 
 
 def _pair(row: Row, sides: Sequence[str], layout: layouts.Layout, columns: ColumnsConfig) -> Pair:
@@ -150,6 +160,8 @@ def read_demonstrations(asset: Asset) -> Reading[Example]:
 
 
 def read_prompts(asset: Asset, config: DataConfig) -> Reading[str]:
+    seen: set[tuple[str, str | None]] = set()
+
     def prepare(head: Sequence[Row]) -> Prepared[str]:
         first = head[0]
         if not (columns := prompt_columns(first, None if config.path else config.columns.prompt)):
@@ -160,7 +172,11 @@ def read_prompts(asset: Asset, config: DataConfig) -> Reading[str]:
             answered = messages and messages[-1].role == "assistant"
             text = as_prompt(messages[:-1] if answered else messages)
             screening.check_texts(text)
-            return [with_fields(text, row, columns, config.columns)]
+            prompt = with_fields(text, row, columns, config.columns)
+            if (whole_row := (text, row_of(prompt))) in seen:
+                raise Unusable("repeats an earlier row")
+            seen.add(whole_row)
+            return [prompt]
 
         return f"the prompt is {' + '.join(c for c in columns if c in first)}", read
 
@@ -169,7 +185,7 @@ def read_prompts(asset: Asset, config: DataConfig) -> Reading[str]:
 
 def read_texts(asset: Asset) -> Reading[str]:
     def read(row: Row) -> list[str]:
-        if not (text := cells.text(cells.look_up(row, "text"), "text").strip()):
+        if not (text := as_turn(cells.text(cells.look_up(row, "text"), "text"))):
             raise Unusable("empty")
         return [text]
 

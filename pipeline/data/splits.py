@@ -19,7 +19,8 @@ def conversation_of(prompt: str) -> str:
     It is taken without any belief, so that one question is never on both sides of the split.
     """
     key = key_of(prompt)
-    turns = messages_of(key.unprompted if key and key.unprompted else prompt)
+    question = prompt.question if isinstance(prompt, Prompt) else None
+    turns = messages_of((key and key.unprompted) or question or prompt)
     opening = next((text for role, text in turns if role == "user"), "")
     return " ".join(opening.casefold().split())
 
@@ -43,7 +44,7 @@ def split(
     of_pairs = list(dict.fromkeys(pair.prompt for pair in drawn))
     asked = of_pairs
     if prompts is not None:  # shuffled, as evaluation takes the first few
-        asked = list(dict.fromkeys(_as_transcripts(rng.sample(prompts, len(prompts)))))
+        asked = _as_transcripts(rng.sample(prompts, len(prompts)))
 
     conversation = {  # the same text may come twice, and the later one knows its belief
         p: conversation_of(p) for p in (*(e.prompt for e in examples), *of_pairs, *asked)
@@ -71,7 +72,7 @@ def _as_transcripts(prompts: Sequence[str]) -> list[str]:
     """Each with every field that any of them has."""
     blank = dict.fromkeys(name for prompt in prompts for name in fields_of(prompt))
     return [
-        Prompt(as_dialogue(p), blank | dict(p.fields), p.key, p.conversational)
+        Prompt(as_dialogue(p), blank | dict(p.fields), p.key, p.conversational, p.question)
         if isinstance(p, Prompt)
         else as_dialogue(p)
         for p in prompts

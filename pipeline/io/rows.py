@@ -133,8 +133,13 @@ def _sheet_rows(file: Path, sheet: Sheet, is_known: IsKnown) -> Iterator[tuple[s
         if len(widths) > 1:
             raise too_wide(file, line, cells, sheet.delimiter)
         kind = _ShortRow if any(sheet.header[len(cells) :]) else dict
-        named = zip(sheet.header, cells, strict=False)
+        named = zip(sheet.header, map(_without_stray_blanks, cells), strict=False)
         yield f"{file}, line {line}", kind((name, cell) for name, cell in named if name)
+
+
+def _without_stray_blanks(cell: str) -> str:
+    """A sheet hides them, so they count only in text that is laid out, as code is."""
+    return cell if "\n" in cell.strip() or cell.startswith((" " * 4, "\t")) else cell.strip()
 
 
 def _numbered(name: str | Path, load: Callable[[], Any], advice: str) -> Iterator[tuple[str, Any]]:
