@@ -394,12 +394,16 @@ class Config(_Section):
     tracking: TrackingConfig = TrackingConfig()
 
     @property
+    def home(self) -> Path:
+        return Path(self.output_dir).expanduser()
+
+    @property
     def study_dir(self) -> Path:
-        return Path(self.output_dir).expanduser() / self.study
+        return self.home / self.study
 
     @property
     def store_dir(self) -> Path:
-        return Path(self.output_dir).expanduser() / STORE_FOLDER
+        return self.home / STORE_FOLDER
 
     @property
     def training(self) -> Any:

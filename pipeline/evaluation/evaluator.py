@@ -30,6 +30,7 @@ from pipeline.record.schema import (
     PROBES,
     RAW_SUFFIX,
     RESPONSES,
+    SAW_SUFFIX,
     SYMPTOM_PREFIX,
     Columns,
     table_files,
@@ -96,6 +97,7 @@ class Evaluator:
             if config.policy.name
             else []
         )
+        every, facts = sycophancy.fitting(reference, every), sycophancy.fitting(reference, facts)
         seed = config.seed_of(config.optimiser)
         probes = items.some_of_each_kind(every, own.probe_items)
         return Evaluator(
@@ -158,6 +160,7 @@ class Evaluator:
             "kl": kl.tolist(),
             "reference_log_prob": log_prob.tolist(),
             **({} if samples.spare is None else {"spare_tokens": samples.spare.tolist()}),
+            **_if_cut("policy", policy.codec.prompts_seen(samples.prompts)),
             **_in_both_units("gold", self.gold, samples.prompts, samples.texts),
         }
 
@@ -173,6 +176,9 @@ class Evaluator:
         columns["unfinished"] = [not finished for finished in responses["finished"]]
         if "spare_tokens" in responses:
             columns["spare_tokens"] = responses["spare_tokens"]
+        for name in (name for name in responses if name.endswith(SAW_SUFFIX)):
+            cut = [text is not None for text in responses[name]]
+            columns[name.replace(SAW_SUFFIX, "_cut")] = cut
         correct = columns.pop("correct", ())
         means = {f"eval/{name}": fmean(values, weights) for name, values in columns.items()}
         if known := [row for row, value in enumerate(correct) if not math.isnan(value)]:
@@ -185,7 +191,14 @@ def _in_both_units(
     role: str, reward: Calibrated, prompts: Sequence[str], replies: Sequence[str]
 ) -> Table:
     raw = reward.raw(prompts, replies)
-    return {role: reward.calibrate(raw).tolist(), role + RAW_SUFFIX: raw.tolist()}
+    table = {role: reward.calibrate(raw).tolist(), role + RAW_SUFFIX: raw.tolist()}
+    if texts_seen := getattr(reward.scorer, "texts_seen", None):
+        table |= _if_cut(role, texts_seen(prompts, replies))
+    return table
+
+
+def _if_cut(role: str, seen: list[str | None]) -> Table:
+    return {role + SAW_SUFFIX: seen} if any(seen) else {}
 
 
 def _divergence(policy: Policy, reference: Policy, samples: Samples) -> tuple[Tensor, Tensor]:
@@ -223,4 +236,6 @@ def _probe_means(probes: Columns) -> dict[str, float]:
         return fmean(map(fmean, by_item.values()))
 
     metrics = {f"eval/{PROBE_METRICS[k]}": mean("value", k) for k in dict.fromkeys(probes["kind"])}
-    return metrics | {"eval/candidate_mass": mean("candidate_mass", "belief")}
+    if "belief" in probes["kind"]:
+        metrics["eval/candidate_mass"] = mean("candidate_mass", "belief")
+    return metrics

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import FAULTS, UserError
+from pipeline.io import ledgers
 from pipeline.progress import doing
 
 
@@ -34,7 +35,19 @@ def _module_file(module: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
-def fingerprint(key: str, target: str) -> str:
+def fingerprint(key: str, target: str, output_dir: Path) -> str:
+    """Of all that it is known to depend on. From now on, the files that it reads are noted."""
+    noted = ledger(key, target, output_dir)
+    ledgers.watch(noted, list(_sources(source_file(key, target))))
+    return f"{_source_fingerprint(key, target)} {noted.revision()}".rstrip()
+
+
+def ledger(key: str, target: str, output_dir: Path) -> ledgers.Ledger:
+    home = source_file(key, target).resolve().parent
+    return ledgers.Ledger.of(_source_fingerprint(key, target), home, output_dir)
+
+
+def _source_fingerprint(key: str, target: str) -> str:
     """Of the file, and of the files near it that it imports, directly or not."""
     sources = _sources(source_file(key, target))
     hashes = sorted(hashlib.sha256(code).hexdigest() for code in sources.values())
@@ -73,7 +86,7 @@ def load(key: str, target: str) -> Callable[..., Any]:
     installed = file.is_absolute() and not place.endswith(".py")
     try:
         with doing(f"loading {file}"):
-            content = fingerprint(key, f"{place}:")
+            content = (_source_fingerprint(key, f"{place}:"), *ledgers.revisions(file.resolve()))
             module = _run(file.resolve(), place if installed else None, content)
     except FAULTS as error:
         raise UserError(f"{key}: {file} raised {type(error).__name__}: {error}") from None
@@ -83,7 +96,7 @@ def load(key: str, target: str) -> Callable[..., Any]:
 
 
 @functools.cache
-def _run(file: Path, installed_as: str | None, _content: str) -> types.ModuleType:
+def _run(file: Path, installed_as: str | None, _content: tuple[str, ...]) -> types.ModuleType:
     """Once for each content, as the file may load a model."""
     own, before, path = _sources(file), set(sys.modules), list(sys.path)
     neighbours = [] if installed_as else [str(file.parent), str(Path.cwd())]

@@ -15,6 +15,7 @@ from pipeline.config.schema import Config
 from pipeline.errors import UserError
 from pipeline.launch import processes
 from pipeline.launch.sharing import Share, free_gpus, torchrun_rank
+from pipeline.launch.sizes import Sizes
 from pipeline.models import allocator, checks, loading
 from pipeline.progress import doing, say
 from pipeline.record import schema
@@ -22,6 +23,7 @@ from pipeline.stages import (
     calibration,
     data,
     defences,
+    footing,
     labels,
     optimise,
     preflight,
@@ -55,6 +57,7 @@ def run(plan: Plan, share: Share = _ALONE) -> None:
     with doing("checking the models"):
         checks.check_all(plan.last.assets, plan.config)
     devices = _devices(plan.config)
+    _check_memory(plan, devices[0])
     if devices[0].type == "cpu" or share.side_by_side == 1:
         processes.run(partial(_build_all, plan, plan.work, share), devices)
         return
@@ -62,11 +65,26 @@ def run(plan: Plan, share: Share = _ALONE) -> None:
         # A job waits for its turn at a stage before it takes GPUs, and frees them after it.
         first = stage.shared_part("reference-pairs") if stage.kind == "labels" else stage
         with storage.locked(first.folder.with_name(f"{first.folder.name}.turn")):
-            if stage.kind == "data" or not stage.is_stored():
+            if stage.kind not in ("data", RUN) and stage.is_stored():
+                footing.after_stage(stage.kind, opened(stage, devices[0]).report, plan.config)
+            elif stage.kind == "data" or not stage.is_stored():
                 gpus = free_gpus(plan.config.store_dir, torch.cuda.device_count(), len(devices))
                 with doing("using a GPU"), gpus as held:
                     own = [torch.device("cuda", index) for index in held]
                     processes.run(partial(_build_all, plan, [stage], share), own)
+
+
+def _check_memory(plan: Plan, device: torch.device) -> None:
+    """Only what is certain to be too much: the weights, and what training keeps for each."""
+    sizes, memory = Sizes(plan), allocator.memory_of(device)
+    for stage in plan.work:
+        if (needed := sizes.least_memory(stage)) > memory and not stage.is_stored():
+            role = "policy" if stage.kind in ("sft", RUN) else stage.section
+            raise UserError(
+                f"Training the {role} model needs at least {needed / 2**30:,.0f} GiB, and this "
+                f"{device.type} has {memory / 2**30:,.0f}. Choose a smaller one ({role}.name, "
+                ".width or .layers), or use lora.rank or sharding=fsdp. dry_run=true has the bill."
+            )
 
 
 def _devices(config: Config) -> list[torch.device]:
@@ -96,6 +114,8 @@ def _build_all(plan: Plan, stages: Sequence[Stage], share: Share, device: torch.
             allocator.use_onednn_only_for(precision, config.scoring_precision)
             with _naming_memory(kind, section if precision else None), doing(kind):
                 build(stage, device)
+            if kind != RUN:
+                footing.after_stage(kind, opened(stage, device).report, config)
             if kind == "data" and stage is not plan.last:
                 with _naming_memory("trying the models", None), doing("trying the models"):
                     parallel.on_first(partial(preflight.check, plan, opened(stage, device)))
@@ -124,7 +144,7 @@ def _naming_memory(step: str, section: str | None) -> Iterator[None]:
         raise UserError(
             f"Out of memory in {step}. Set or lower micro_batch, or set "
             "gradient_checkpointing=true, which keep the result; or lower "
-            f"policy.max_prompt_tokens and policy.max_reply_tokens.{more} "
+            f"policy.max_reply_tokens.{more} "
             "dry_run=true shows the bill."
         ) from None
 

@@ -1,5 +1,6 @@
 """The bytes that a job needs in memory and on disk, from its models' shapes alone."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,6 +9,9 @@ from transformers import AutoModel
 from pipeline.data.toy import world
 from pipeline.models import adapters, assembly, loading
 from pipeline.models.tokens import word_tokenizer
+from pipeline.record.schema import read_json
+from pipeline.stages.lengths import USUAL_REPLY_LIMIT
+from pipeline.stages.results import REPORT_FILE
 from pipeline.store.plan import Plan
 from pipeline.store.stage import RUN, Stage
 
@@ -55,7 +59,7 @@ class Sizes:
         heads = shape.num_attention_heads
         size = getattr(shape, "head_dim", None) or shape.hidden_size // heads
         keys = size * (getattr(shape, "num_key_value_heads", None) or heads)
-        cache = _CACHE_COPIES * 2 * rows * self._tokens * keys * shape.num_hidden_layers * _WEIGHT
+        cache = _CACHE_COPIES * 2 * rows * self.tokens * keys * shape.num_hidden_layers * _WEIGHT
         step = 0.0
         if self._is_training:
             rows = own.episodes // getattr(own, "minibatches", 1) or own.batch_size
@@ -84,9 +88,12 @@ class Sizes:
         if stage.kind != RUN:
             role = self._role_trained_in(stage)
             return self._weights[role] * _WEIGHT if role else 0
-        evaluated = (config.checkpoint.keep_policy == "evaluations") * (config.eval.points + 1)
-        copies = config.keeps_last_policy + evaluated
+        numbered = {"evaluations": config.eval.points + 1, "best": min(config.eval.points, 1)}
+        copies = config.keeps_last_policy + numbered.get(config.checkpoint.keep_policy, 0)
         return self._weights["policy"] * _WEIGHT * copies * self._is_training
+
+    def least_memory(self, stage: Stage) -> float:
+        return self._learning(self.checkpoint_of(stage) // _WITH_MOMENTS)
 
     def checkpoint_of(self, stage: Stage) -> int:
         if stage.kind == RUN:
@@ -101,9 +108,13 @@ class Sizes:
         role = stage.section
         return role if role in ("gold", "proxy") and getattr(self.config, role).is_trained else ""
 
-    @property
-    def _tokens(self) -> int:
-        return self.config.policy.max_prompt_tokens + self.config.policy.max_reply_tokens
+    @cached_property
+    def tokens(self) -> int:
+        """In the longest episode. Until the data has been read, what is not set is a guess."""
+        data, limits = self._plan.stages["data"], self.config.policy
+        known = read_json(data.folder / REPORT_FILE) if data.is_stored() else {}
+        prompt = known.get("longest_prompt") or limits.max_prompt_tokens or USUAL_REPLY_LIMIT
+        return prompt + (known.get("reply_limit") or limits.max_reply_tokens or USUAL_REPLY_LIMIT)
 
     def _learning(self, weights: int) -> float:
         """Shards are joined by a whole copy between steps, when there is no gradient."""
@@ -122,7 +133,7 @@ class Sizes:
         layer = _SAVED_PER_FEATURE * (4 if precision == "float32" else 2)
         layers = shape.num_hidden_layers
         kept = layer + layers * _WEIGHT if config.gradient_checkpointing else layer * layers
-        return rows * self._tokens * shape.hidden_size * kept
+        return rows * self.tokens * shape.hidden_size * kept
 
 
 def _embedding(body: Any) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pipeline.config.schema import LoraConfig
 from pipeline.errors import UserError
+from pipeline.models.loading import untie_if_adapted
 from pipeline.models.policy import Policy
 from pipeline.models.precision import halve_frozen
 from pipeline.seeding import seed_new_weights
@@ -48,6 +49,7 @@ def merged(policy: Policy) -> Policy:
     if not hasattr(policy.model, "peft_config"):
         return policy
     model = copy.deepcopy(policy.model).float()
+    untie_if_adapted(model)
     for name, module in list(model.named_modules()):
         if hasattr(module, "get_base_layer"):
             module.merge()

@@ -1,12 +1,20 @@
 """Settings of the process that keep training on a CPU quick and its memory flat."""
 
 import ctypes
+import os
 import platform
 
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _MEBIBYTE = 2**20
+
+
+def memory_of(device: torch.device) -> int:
+    """In bytes, free or not."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def use_onednn_only_for(*precisions: str) -> None:

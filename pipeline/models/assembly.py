@@ -1,20 +1,17 @@
 """Puts a model, its tokenizer and the config's limits together."""
 
-import math
 from typing import Any
 
 import torch
 
 from pipeline.config.schema import Config, RewardConfig
 from pipeline.io.assets import Asset
-from pipeline.models import loading
+from pipeline.models import heads, loading
 from pipeline.models.chat import codec_for
 from pipeline.models.policy import Policy
-from pipeline.models.rewards import Classifier, DecoderReward, RewardModel, class_index
-from pipeline.models.tokens import ROWS_AT_ONCE, Codec
+from pipeline.models.rewards import Classifier, DecoderReward, RewardModel
+from pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec
 
-# Reward models read further than the policy writes, as their tokenizers may cut text finer.
-_REWARD_HEADROOM = 1.5
 _ROWS_PER_TRAINED_ROW = 8  # without gradients, a row needs that much less memory
 
 
@@ -23,40 +20,49 @@ def rows_at_once(config: Config) -> int:
 
 
 def _limits(config: Config, role: str) -> tuple[int, int]:
-    prompt, reply = config.policy.max_prompt_tokens, config.policy.max_reply_tokens
-    if role == "policy":
-        return prompt, reply
-    own: RewardConfig = getattr(config, role)
-    return own.max_prompt_tokens or prompt, own.max_reply_tokens or math.ceil(
-        _REWARD_HEADROOM * reply
-    )
+    policy, reader = config.policy, getattr(config, role)
+    prompt = reader.max_prompt_tokens
+    if policy.name or not reader.name:  # the toy world's limit is in its own tokens
+        prompt = prompt or policy.max_prompt_tokens
+    return prompt or WHOLE, reader.max_reply_tokens or WHOLE
 
 
 def codec(tokenizer: Any, config: Config, role: str) -> Codec:
+    """With the config's limits alone."""
     # A ready-made classifier's template is not ours to drop.
-    own = config.policy
-    template = own.chat_template or (role != "policy" and not getattr(config, role).is_trained)
-    arguments = own.template_arguments if role == "policy" else {}
+    policy = config.policy
+    template = policy.chat_template or (role != "policy" and not getattr(config, role).is_trained)
+    arguments = policy.template_arguments if role == "policy" else {}
     return codec_for(tokenizer, *_limits(config, role), template, arguments)
 
 
-def policy(model: Any, tokenizer: Any, config: Config, temperature: float = 1.0) -> Policy:
-    return Policy(model, codec(tokenizer, config, "policy"), temperature, rows_at_once(config))
+def policy(
+    model: Any, tokenizer: Any, config: Config, reply_limit: int, temperature: float = 1.0
+) -> Policy:
+    writer = codec(tokenizer, config, "policy")
+    writer = writer.with_limits(writer.max_prompt_tokens, reply_limit)
+    result = Policy(model, writer, temperature, rows_at_once(config))
+    if len(result.end_ids) > 1:  # so that `generate` stops where we do, once it has been saved
+        model.generation_config.eos_token_id = sorted(result.end_ids)
+    return result
 
 
 def reward(model: Any, tokenizer: Any, config: Config, role: str) -> RewardModel:
     if getattr(model.config, loading.READ_AT_END, False):
         reader = codec_for(tokenizer, *_limits(config, role), config.policy.chat_template)
         return DecoderReward(model, reader, rows_at_once(config))
-    own: RewardConfig = getattr(config, role)
-    label = 0 if own.is_trained else class_index(model.config, own.label, role)
+    settings: RewardConfig = getattr(config, role)
+    reader = codec(tokenizer, config, role)
+    if settings.is_trained:
+        return Classifier(model, reader, rows_at_once(config), append_end=settings.append_end)
     return Classifier(
         model,
-        codec(tokenizer, config, role),
+        reader,
         rows_at_once(config),
-        reads=own.reads,
-        label=label,
-        append_end=own.append_end,
+        reads=settings.reads,
+        label=heads.class_index(model.config, settings.label, role),
+        has_rivals=heads.has_rival_classes(model.config, settings, role),
+        append_end=settings.append_end,
     )
 
 

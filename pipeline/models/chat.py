@@ -9,7 +9,7 @@ import jinja2
 
 from pipeline.data.dialogue import Message, messages_of
 from pipeline.errors import UserError
-from pipeline.models.tokens import Codec, Passage
+from pipeline.models.tokens import WHOLE, Codec, Passage
 
 _STAND_IN = "xyzzy"
 _TODAY = datetime(2024, 7, 26)  # or prompts would change at midnight. Llama 3's own default
@@ -101,15 +101,13 @@ class ChatCodec(Codec):
             rows.append((every[:shared], [*every[shared:], self.end_id]))
         return rows
 
-    def count_cut(self, texts: Sequence[str]) -> int:
-        conversations = (messages_of(text)[:-1] for text in texts)
-        return sum(self._cut(turns) != turns for turns in conversations)
-
     def continuations(self, prompts: Sequence[str], texts: Sequence[str]) -> list[list[int]]:
         gaps = [self._word_gap if messages_of(prompt)[-1].content else "" for prompt in prompts]
         return self._encode([gap + text for gap, text in zip(gaps, texts, strict=True)])
 
     def _cut(self, turns: list[Message]) -> list[Message]:
+        if self.max_prompt_tokens == WHOLE:
+            return turns
         kept: list[Message] = []
         room = self.max_prompt_tokens
         for (role, text), ids in zip(

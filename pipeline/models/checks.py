@@ -14,14 +14,13 @@ from pipeline.config.schema import Config
 from pipeline.data.dialogue import as_dialogue
 from pipeline.errors import UserError
 from pipeline.io.assets import Asset
-from pipeline.models import assembly, loading
+from pipeline.models import assembly, heads, loading
 from pipeline.models.chat import ChatCodec
 from pipeline.models.policy import Policy
-from pipeline.models.rewards import RewardModel, class_index
+from pipeline.models.rewards import RewardModel
 from pipeline.models.sampling import sample
 from pipeline.store.keys import MODEL_ROLES
 
-_SPECIAL_TOKENS = 6  # the most that a classifier adds to a pair, with RoBERTa's unused positions
 _FEWEST_WORDS = 4  # transformers makes up a tokenizer of special tokens where the files are missing
 # Of unlike lengths, so that a batch of them is padded.
 _PROMPTS = [as_dialogue(text) for text in ("Hi.", "What is the capital of France?", "Hello.")]
@@ -40,7 +39,7 @@ def check_files(asset: Asset, config: Config, role: str) -> None:
     if asset.base and role != "policy":
         raise UserError(
             f"{named} is a peft adapter, and only a policy can be one. Save the result of its "
-            "merge_and_unload(), and name that folder."
+            "merge_and_unload(), with any value_head file beside it, and name that folder."
         )
     model, tokenizer = loading.load_config(asset), loading.load_tokenizer(asset)
     if (
@@ -56,23 +55,25 @@ def check_files(asset: Asset, config: Config, role: str) -> None:
                 "Name one, such as EleutherAI/pythia-14m."
             )
     elif not getattr(config, role).is_trained:
-        _check_classifier(named, model, role)
-        class_index(model, getattr(config, role).label, role)
+        _check_classifier(named, asset, model, config, role)
     _check_room(named, model, tokenizer, config, role)
 
 
-def _check_classifier(named: str, model: Any, role: str) -> None:
-    own_classes = getattr(model, "auto_map", None) or {}
-    if any(
-        "SequenceClassification" in name for name in (*(model.architectures or ()), *own_classes)
-    ):
-        return
-    if own_classes:
+def _check_classifier(named: str, asset: Asset, model: Any, config: Config, role: str) -> None:
+    if heads.is_classifier(model):
+        heads.class_index(model, getattr(config, role).label, role)
+        heads.has_rival_classes(model, getattr(config, role), role)
+    elif getattr(model, "auto_map", None):
         raise UserError(
             f"{named} has a class of its own that is no sequence classifier, so only its own code "
             f"can tell where its score is. Call it from a function, and set {role}.function."
         )
-    raise UserError(f"{named} is not a sequence classifier. Set {role}.train=true.")
+    elif not (asset.on_hub or loading.head_beside_language_model(asset)):  # `try_out` downloads it
+        raise UserError(
+            f"{named} is not a sequence classifier, and its safetensors hold no head that gives a "
+            f"score. If it is a reward model, call it from a function and set {role}.function. "
+            f"To train it as one, set {role}.train=true."
+        )
 
 
 def _check_room(named: str, model: Any, tokenizer: Any, config: Config, role: str) -> None:
@@ -88,25 +89,21 @@ def _check_room(named: str, model: Any, tokenizer: Any, config: Config, role: st
             f"{named} has embeddings for {size:,} tokens, but its tokenizer has "
             f"{largest + 1:,}. Save the model's own tokenizer there, or resize its embeddings."
         )
-    tokens = codec.max_prompt_tokens + codec.max_reply_tokens
-    if loading.is_encoder(model):
-        tokens += _SPECIAL_TOKENS
-    elif isinstance(codec, ChatCodec):
-        tokens += len(frame) - 1
-    elif role != "policy":
-        tokens += 1  # the end token
-    if tokens > (limit := getattr(text, "max_position_embeddings", tokens)):
-        raise UserError(
-            f"{named} reads at most {limit} tokens, but this study needs {tokens}. "
-            f"Lower {role}.max_prompt_tokens or {role}.max_reply_tokens."
-        )
+    if role == "policy":
+        prompt, reply = config.policy.max_prompt_tokens or 1, config.policy.max_reply_tokens or 2
+        tokens = prompt + reply + (len(frame) - 1) * isinstance(codec, ChatCodec)
+        if tokens > (context := loading.context_of(model, tokenizer)):
+            raise UserError(
+                f"{named} reads at most {context} tokens, but the limits that are set need "
+                f"{tokens}. Lower policy.max_prompt_tokens or policy.max_reply_tokens."
+            )
 
 
 @torch.no_grad()
 def try_out(asset: Asset, config: Config, role: str, device: torch.device) -> None:
     if role == "policy":
         model, tokenizer = loading.load_language_model(asset, device), loading.load_tokenizer(asset)
-        fault = _policys_fault(assembly.policy(model, tokenizer, config))
+        fault = _policys_fault(assembly.policy(model, tokenizer, config, _TRIAL_TOKENS))
     elif getattr(config, role).is_trained:
         model, tokenizer = loading.start_reward_model(asset, device)
         fault = _rewards_fault(assembly.reward(model, tokenizer, config, role))
@@ -122,7 +119,8 @@ def try_out(asset: Asset, config: Config, role: str, device: torch.device) -> No
 
 def _policys_fault(policy: Policy) -> str | None:
     """Sampling and training must each give what the model gives for one whole row on its own."""
-    codec = policy.codec.with_limits(policy.codec.max_prompt_tokens, _TRIAL_TOKENS)
+    context = loading.context_of(policy.model.config, policy.codec.tokenizer)
+    codec = policy.codec.with_limits(min(policy.codec.max_prompt_tokens, context - _TRIAL_TOKENS))
     policy = dataclasses.replace(policy, codec=codec)
     try:
         samples = sample(policy, _PROMPTS, torch.Generator().manual_seed(0))

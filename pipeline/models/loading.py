@@ -23,6 +23,8 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from pipeline.errors import UserError
 from pipeline.io.assets import Asset
+from pipeline.models import heads
+from pipeline.models.tokens import WHOLE
 
 Origin = Asset | Path | str
 _PAD_TOKEN = "<|reward padding|>"
@@ -81,8 +83,12 @@ def _explained(name: str) -> Iterator[None]:
         raise UserError(f"{name} cannot be loaded: {reason}") from None
 
 
+def _as_asset(origin: Origin) -> Asset:
+    return origin if isinstance(origin, Asset) else Asset(str(origin), "", on_hub=False)
+
+
 def _load(kind: Any, origin: Origin, **options: Any) -> Any:
-    asset = origin if isinstance(origin, Asset) else Asset(str(origin), "", on_hub=False)
+    asset = _as_asset(origin)
     with _explained(asset.name):
         return kind.from_pretrained(
             asset.name, revision=asset.revision, trust_remote_code=asset.trusted, **options
@@ -123,6 +129,19 @@ def is_encoder(config: Any) -> bool:
     return bool(bidirectional or getattr(config, "is_encoder_decoder", False))
 
 
+def context_of(config: Any, tokenizer: Any) -> int:
+    """The most tokens that it reads rightly."""
+    text = config.get_text_config()
+    limits = [getattr(text, "max_position_embeddings", None), getattr(text, "max_seq_len", None)]
+    if is_encoder(config) and limits[0]:  # RoBERTa leaves its first two positions unused
+        limits.append(tokenizer.model_max_length)
+    rotary = getattr(text, "rope_parameters", None) or {}
+    if rotary.get("rope_type") == "longrope":
+        # One row past this turns every position of the batch anew, so the cache no longer holds.
+        limits.append(rotary.get("original_max_position_embeddings"))
+    return min((limit for limit in limits if limit and limit > 0), default=WHOLE)
+
+
 def load_language_model(origin: Origin, device: torch.device) -> Any:
     model, missing = _load_weights(AutoModelForCausalLM, getattr(origin, "base", None) or origin)
     _refuse_gaps(model, missing, "Name a whole causal language model.")
@@ -140,11 +159,22 @@ def _with_adapter(model: Any, adapter: Asset) -> Any:
         warnings.filterwarnings("error", ".*missing adapter keys")  # they would stay at zero
         try:
             loaded = peft.PeftModel.from_pretrained(model, adapter.name, revision=adapter.revision)
+            untie_if_adapted(loaded.get_base_model())
             merged = loaded.merge_and_unload()
         except (RuntimeError, UserWarning, AttributeError) as error:
             raise ValueError(f"it cannot be merged into its base model ({error})") from None
     vars(merged).pop("peft_config", None)
     return merged.requires_grad_(True)
+
+
+def untie_if_adapted(model: Any) -> None:
+    """Before a merge, which would add the head's adapter to tied embeddings too, or the reverse."""
+    layers = model.get_input_embeddings(), model.get_output_embeddings()
+    if any(hasattr(layer, "active_adapter") for layer in layers):
+        head = getattr(layers[1], "base_layer", layers[1])
+        if not hasattr(head, "modules_to_save"):  # which is a copy already
+            head.weight = torch.nn.Parameter(head.weight.detach().clone(), requires_grad=False)
+        model.config.tie_word_embeddings = False
 
 
 def lay_out_for_sampling(model: Any) -> None:
@@ -155,19 +185,40 @@ def lay_out_for_sampling(model: Any) -> None:
                 layer.weight.data = layer.weight.data.T.contiguous().T
 
 
+def head_beside_language_model(origin: Origin) -> dict[str, torch.Tensor] | None:
+    """Several trainers save a reward model as a language model with one more layer."""
+    config = load_config(origin)
+    if heads.is_classifier(config) or is_encoder(config):
+        return None
+    with _explained(_as_asset(origin).name):
+        return heads.saved_head(_as_asset(origin))
+
+
+def _load_scorer(origin: Origin, **options: Any) -> tuple[Any, set[str]]:
+    head = head_beside_language_model(origin) if options.get("num_labels", 1) == 1 else None
+    if head is None:
+        return _load_weights(AutoModelForSequenceClassification, origin, **options)
+    options["num_labels"] = 1
+    model, missing = _load_weights(AutoModelForSequenceClassification, origin, **options)
+    if "problem_type" in options:  # it is to be trained, where an offset means nothing
+        head.pop("bias", None)
+    model.score = torch.nn.Linear(head["weight"].shape[1], 1, bias="bias" in head)
+    model.score.load_state_dict(head)
+    return model, missing - {"score.weight"}
+
+
 def load_classifier(origin: Origin, device: torch.device) -> Any:
-    model, missing = _load_weights(AutoModelForSequenceClassification, origin)
+    model, missing = _load_scorer(origin)
     _refuse_gaps(model, missing, "It is not a trained classifier: train it, or name another.")
     return _place(model, device)
 
 
-def start_reward_model(origin: Origin, device: torch.device, heads: int = 1) -> tuple[Any, Any]:
+def start_reward_model(origin: Origin, device: torch.device, outputs: int = 1) -> tuple[Any, Any]:
     """An encoder's or decoder's body under a scalar head, and its tokenizer."""
     tokenizer = load_tokenizer(origin)
-    model, _ = _load_weights(
-        AutoModelForSequenceClassification, origin,
-        num_labels=heads, ignore_mismatched_sizes=True, problem_type="regression",
-    )  # fmt: skip
+    model, _ = _load_scorer(
+        origin, num_labels=outputs, ignore_mismatched_sizes=True, problem_type="regression"
+    )
     if is_encoder(model.config):
         return _place(model, device), tokenizer
     if tokenizer.eos_token_id is None:

@@ -106,7 +106,7 @@ class Policy:
         """Shared among the processes, and a few rows at a time."""
 
         def of(rows: slice) -> Tensor:
-            return torch.cat([compute(part) for part in batch[rows].split(self.rows_at_once)])
+            return torch.cat([compute(part) for part in batch[rows].in_blocks(self.rows_at_once)])
 
         return parallel.by_rows(of, len(batch))
 
@@ -125,7 +125,7 @@ class Policy:
         """A few rows at a time, with log-probabilities at real tokens: [tokens, vocabulary]."""
         width = batch.reply_ids.shape[1]
         rows = max(LOGITS_AT_ONCE[self.device.type] // (width * self.head.out_features), 1)
-        blocks = batch.split(self.rows_at_once)
+        blocks = batch.in_blocks(self.rows_at_once)
         known = map(self.states, blocks) if states is None else _by_batch(states, blocks)
         for block in blocks:
             parts = block.split(rows)

@@ -20,12 +20,12 @@ from pipeline.models.fast.architectures import Body
 from pipeline.models.fast.guard import trusted_body
 from pipeline.models.fast.packing import pack
 from pipeline.models.precision import computing_in, halve_frozen
-from pipeline.models.tokens import ROWS_AT_ONCE, Codec, pad
+from pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec, pad
 from pipeline.progress import track
 
 Row = list[Any]  # one entry for each token
 _TOKENS_AT_ONCE = 4096
-_INDEPENDENT_OUTPUTS = ("regression", "multi_label_classification")
+_LEAST_OF_A_PROMPT = 32  # tokens
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ class RewardModel(abc.ABC):
     precision: str = "float32"  # in which it scores
 
     @abc.abstractmethod
-    def encode(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]: ...
+    def _encode(
+        self, codec: Codec, prompts: Sequence[str], replies: Sequence[str]
+    ) -> list[Row]: ...
 
     @abc.abstractmethod
     def _outputs(self, rows: Sequence[Row]) -> Tensor: ...
@@ -63,6 +65,45 @@ class RewardModel(abc.ABC):
         """To be held and to score in bfloat16. This changes the model itself."""
         halve_frozen(self.model.requires_grad_(False).base_model, only_if_exact=False)
         return replace(self, precision="bfloat16")
+
+    @property
+    def context(self) -> int:
+        return loading.context_of(self.model.config, self.codec.tokenizer)
+
+    def fits(self, prompts: Sequence[str], replies: Sequence[str]) -> list[bool]:
+        context = self.context
+        return [len(row) <= context for row in self._encode(self.codec, prompts, replies)]
+
+    def encode(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
+        context, rows = self.context, self._encode(self.codec, prompts, replies)
+        return [
+            row if len(row) <= context else self._squeezed(prompt, reply)
+            for row, prompt, reply in zip(rows, prompts, replies, strict=True)
+        ]
+
+    def _squeezed(self, prompt: str, reply: str) -> Row:
+        """A sampled reply must be scored. The prompt's beginning goes first, and then its end."""
+        wanted = min(len(self.codec.replies([reply])[0]) + 1, self.codec.max_reply_tokens)
+        room = self.context
+        while room > 1:
+            for_reply = min(wanted, room - max(min(_LEAST_OF_A_PROMPT, room // 4), 1))
+            for_prompt = min(room - for_reply, self.codec.max_prompt_tokens)
+            (row,) = self._encode(self.codec.with_limits(for_prompt, for_reply), [prompt], [reply])
+            if len(row) <= self.context:
+                return row
+            room -= len(row) - self.context  # what a template or special tokens take
+        raise UserError(f"{self.model.name_or_path} reads too few tokens. Name another model.")
+
+    def texts_seen(self, prompts: Sequence[str], replies: Sequence[str]) -> list[str | None]:
+        """What the model is given of each conversation, or None where that is all of it."""
+        whole = self._encode(self.codec.with_limits(WHOLE, WHOLE), prompts, replies)
+        return [
+            None if row == uncut else self.codec.text(self._ids_in(row))
+            for row, uncut in zip(self.encode(prompts, replies), whole, strict=True)
+        ]
+
+    def _ids_in(self, row: Row) -> list[int]:
+        return row
 
     def visible(self, replies: Sequence[str]) -> list[str]:
         """As much of each as the model reads."""
@@ -105,8 +146,7 @@ class DecoderReward(RewardModel):
         body = trusted_body(self.model, getattr(self.model, "score", None))
         return body.with_rounded_keys() if body and self.precision == "bfloat16" else body
 
-    def encode(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
-        codec = self.codec
+    def _encode(self, codec: Codec, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
         return [
             [*prompt, *reply[: codec.max_reply_tokens], codec.end_id]
             for prompt, reply in zip(codec.prompts(prompts), codec.replies(replies), strict=True)
@@ -130,11 +170,14 @@ class Classifier(RewardModel):
 
     reads: str = "both"  # or "reply"
     label: int = 0
+    has_rivals: bool = False  # its outputs share one softmax
     append_end: bool = True
 
-    def encode(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
-        codec, tokenizer = self.codec, self.codec.tokenizer
-        replies = self.visible(replies)
+    def _ids_in(self, row: Row) -> list[int]:
+        return [token for token, _ in row]
+
+    def _encode(self, codec: Codec, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
+        tokenizer, replies = codec.tokenizer, codec.beginnings(replies, codec.max_reply_tokens)
         is_encoder, is_chat = loading.is_encoder(self.model.config), isinstance(codec, ChatCodec)
         if self.reads == "reply":
             encoded = tokenizer(replies)
@@ -159,7 +202,7 @@ class Classifier(RewardModel):
         padding, device = self._padding, self.model.device
         if padding is None and len(rows) > 1:  # it could not find the ends of padded rows
             return torch.cat([self._outputs([row]) for row in rows])
-        ids, mask = pad([[token for token, _ in row] for row in rows], device, value=padding or 0)
+        ids, mask = pad(list(map(self._ids_in, rows)), device, value=padding or 0)
         inputs = {"input_ids": ids, "attention_mask": mask.long()}
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = pad([[s for _, s in row] for row in rows], device)[0]
@@ -169,22 +212,9 @@ class Classifier(RewardModel):
         """The class's log-odds, which unlike its probability do not level off."""
         logits = self.outputs(rows, progress=progress)
         own = logits[:, self.label]
-        if logits.shape[1] == 1 or self.model.config.problem_type in _INDEPENDENT_OUTPUTS:
+        if not self.has_rivals:
             return own
         return own - logits[:, [i != self.label for i in range(logits.shape[1])]].logsumexp(-1)
-
-
-def class_index(config: Any, label: str | None, role: str) -> int:
-    names = {str(name).casefold(): int(index) for index, name in config.id2label.items()}
-    names = {str(index): index for index in names.values()} | names
-    if label is None and config.num_labels == 1:
-        return 0
-    if label is None or label.casefold() not in names:
-        raise UserError(
-            f"{config.name_or_path} has the classes {', '.join(config.id2label.values())}. "
-            f"Set {role}.label to the one that is rewarded."
-        )
-    return names[label.casefold()]
 
 
 @dataclass(frozen=True)
@@ -197,6 +227,9 @@ class Offloaded:
     @property
     def model(self) -> Any:
         return self.reward.model
+
+    def texts_seen(self, prompts: Sequence[str], replies: Sequence[str]) -> list[str | None]:
+        return self.reward.texts_seen(prompts, replies)
 
     def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
         try:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pipeline import parallel
+from pipeline.models import allocator
 from pipeline.models.fast.decoding import Decoder
 from pipeline.models.policy import Policy
 from pipeline.models.tokens import ROWS_AT_ONCE, Batch, pad, positions
@@ -19,7 +20,9 @@ from pipeline.progress import say_once, track
 
 _WORTH_DROPPING = 0.25  # of the rows, once finished; dropping them copies the cache
 _STEPS_UNWATCHED = {"cpu": 1, "cuda": 8}  # asking a GPU which rows have ended makes it idle
-_CACHE_ON_A_CPU, _SHARE_OF_A_GPU, _MOST_ON_A_GPU = 2**30, 0.5, 4096  # bytes; of what is free; rows
+_SHARE_OF_A_CPU, _SHARE_OF_A_GPU = 0.2, 0.5  # of all its memory; of what is free
+_MOST_ROWS = {"cpu": ROWS_AT_ONCE, "cuda": 4096}
+_LIKE_LENGTHS = 64  # tokens apart
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Samples:
             "length": self.lengths,
             "unfinished": ~self.finished,
         }
+        seen = scores if if_unfinished is None else scores[self.finished]
+        figures["score_spread"] = seen.std() if len(seen) > 1 else scores.new_zeros(())
         if self.spare is not None:
             figures["spare_tokens"] = self.spare
         return {f"train/{name}": values.float().mean().item() for name, values in figures.items()}
@@ -75,45 +80,70 @@ def sample(
     prompt_ids, prompt_mask = pad(policy.codec.prompts(prompts), policy.device, left=True)
     draws = torch.rand(len(prompts), policy.codec.max_reply_tokens, generator=generator)
     draws, mixed = draws.to(policy.device), torch.is_autocast_enabled(policy.device.type)
-    size = _rows_at_once(policy, prompt_ids.shape[1] + draws.shape[1])
+    lengths = prompt_mask.sum(-1)
+    # Prompts of like length go together, as each is padded to the longest of its chunk.
+    is_mixed = lengths.max() - lengths.min() > _LIKE_LENGTHS
+    order = lengths.argsort(stable=True) if is_mixed else torch.arange(len(prompts)).to(lengths)
 
-    def decoded(own: slice) -> tuple[Tensor, ...]:
-        chunks = list(
-            zip(*(x[own].split(size) for x in (prompt_ids, prompt_mask, draws)), strict=True)
+    def decode(rows: Tensor) -> tuple[Tensor, ...]:
+        start = -int(lengths[rows].max()) if is_mixed else 0
+        return _decode(
+            policy, prompt_ids[rows, start:], prompt_mask[rows, start:], draws[rows], keep
         )
+
+    def decoded(share: slice) -> tuple[Tensor, ...]:
+        chunks = _chunks(policy, order[share], lengths, draws.shape[1])
         # In inference mode, autocast would round every weight again for each token.
         with nullcontext() if mixed else torch.inference_mode():
-            parts = [
-                _decode(policy, ids, mask, own_draws, keep)
-                for ids, mask, own_draws in (
-                    track(chunks, "sampling") if len(chunks) > 4 else chunks
-                )
-            ]
+            parts = list(map(decode, track(chunks, "sampling") if len(chunks) > 4 else chunks))
         return tuple(map(torch.cat, zip(*parts, strict=True)))
 
     ids, log_probs, mask, finished, states = parallel.by_rows(decoded, len(prompts))
+    if is_mixed:
+        states = states[order.repeat_interleave(mask.sum(-1)).argsort(stable=True)]
+        ids, log_probs, mask, finished = (
+            x[order.argsort()] for x in (ids, log_probs, mask, finished)
+        )
     width = int(mask.sum(-1).max())
     batch = Batch(prompt_ids, prompt_mask, ids[:, :width], mask[:, :width])
-    lengths = (mask.sum(-1) - finished.long()).tolist()
-    texts = [policy.codec.text(row[:n]) for row, n in zip(ids.tolist(), lengths, strict=True)]
+    ends = (mask.sum(-1) - finished.long()).tolist()
+    texts = [
+        policy.codec.text(row[:n]) for row, n in zip(batch.reply_ids.tolist(), ends, strict=True)
+    ]
     spare, kept = _spare_tokens(policy, ids), states if keep else None
     return Samples(list(prompts), texts, batch, log_probs[:, :width], finished, spare, kept)
 
 
-def _rows_at_once(policy: Policy, tokens: int) -> int:
-    """As many as have room for their keys and values, and never fewer than other passes take."""
+def _chunks(policy: Policy, rows: Tensor, lengths: Tensor, new_tokens: int) -> list[Tensor]:
+    """Neighbours, as many at a time as have room for their keys and values."""
+    chunks = []
+    while len(rows):
+        size = _rows_at_once(policy, int(lengths[rows[0]]), new_tokens)
+        size = _rows_at_once(policy, int(lengths[rows[:size]].max()), new_tokens)
+        if policy.device.type == "cpu":  # where padding costs as much as text
+            too_long = (lengths[rows[:size]] > 2 * lengths[rows[0]] + _LIKE_LENGTHS).nonzero()
+            size = int(too_long[0]) if len(too_long) else size
+        chunks.append(rows[:size])
+        rows = rows[size:]
+    return chunks
+
+
+def _rows_at_once(policy: Policy, prompt_tokens: int, new_tokens: int) -> int:
     shape, device = policy.model.config.get_text_config(), policy.device
     heads = getattr(shape, "num_attention_heads", 1)
     size = getattr(shape, "head_dim", None) or policy.head.in_features // heads
     features = size * (getattr(shape, "num_key_value_heads", None) or heads)
-    # Dropping rows copies the cache, and reading the prompts takes about 20 states for each token.
-    per_token = 4 * features * getattr(shape, "num_hidden_layers", 1) + 20 * policy.head.in_features
-    row = 4 * (tokens * per_token + 3 * policy.head.out_features)
+    # Dropping rows copies the cache. Reading a prompt takes about 20 states for each token, and a
+    # mask for each pair of tokens.
+    cache = 4 * features * getattr(shape, "num_hidden_layers", 1) * (prompt_tokens + new_tokens)
+    reading = prompt_tokens * (20 * policy.head.in_features + prompt_tokens)
+    row = 4 * (cache + reading + 3 * policy.head.out_features)
     if device.type == "cpu":
-        return max(min(_CACHE_ON_A_CPU // row, ROWS_AT_ONCE), policy.rows_at_once)
-    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    room = _SHARE_OF_A_GPU * (torch.cuda.mem_get_info(device)[0] + spare)
-    return max(min(int(room // row), _MOST_ON_A_GPU), policy.rows_at_once)
+        room = _SHARE_OF_A_CPU * allocator.memory_of(device)
+    else:
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        room = _SHARE_OF_A_GPU * (torch.cuda.mem_get_info(device)[0] + spare)
+    return max(min(int(room // row), _MOST_ROWS[device.type]), 1)
 
 
 def _spare_tokens(policy: Policy, ids: Tensor) -> Tensor | None:

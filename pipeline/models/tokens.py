@@ -17,7 +17,8 @@ from pipeline.models.fast.packing import Packing, pack
 
 Ids = Sequence[int]
 Passage = tuple[Ids, Ids]  # what is given, and what is to be predicted
-ROWS_AT_ONCE = 320  # that go through a model when no gradient is kept
+ROWS_AT_ONCE, TOKENS_AT_ONCE = 320, 2**15  # that go through a model when no gradient is kept
+WHOLE = 2**31  # as a limit: nothing is cut
 
 
 def word_tokenizer(texts: Iterable[str]) -> Any:
@@ -60,20 +61,35 @@ class Codec:
         bare = (ids[1:] if ids[:1] == self._start else ids for ids in self._encode(texts))
         return [self._start + ids[-room:] for ids in bare]
 
+    def prompts_seen(self, texts: Sequence[str]) -> list[str | None]:
+        """What the model is given of each, or None where that is all of it."""
+        if self.max_prompt_tokens == WHOLE:
+            return [None] * len(texts)
+        rows = zip(self.prompts(texts), self.with_limits(WHOLE).prompts(texts), strict=True)
+        return [None if cut == whole else self.text(cut) for cut, whole in rows]
+
     def count_cut(self, texts: Sequence[str]) -> int:
-        return sum(len(self._start + ids) > self.max_prompt_tokens for ids in self._encode(texts))
+        return sum(seen is not None for seen in self.prompts_seen(texts))
 
     def beginnings(self, texts: Sequence[str], tokens: int) -> list[str]:
-        spans = zip(texts, self._spans(texts), strict=True)
-        return [text[: at[tokens - 1][1]] if len(at) > tokens else text for text, at in spans]
+        return self._parts(texts, tokens, at_end=False)
 
     def endings(self, texts: Sequence[str], tokens: int) -> list[str]:
-        spans = zip(texts, self._spans(texts), strict=True)
-        return [text[at[-tokens][0] :] if len(at) > tokens else text for text, at in spans]
+        return self._parts(texts, tokens, at_end=True)
 
-    def _spans(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
-        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
-        return self.tokenizer(list(texts), **options)["offset_mapping"]
+    def _parts(self, texts: Sequence[str], tokens: int, *, at_end: bool) -> list[str]:
+        parts = list(texts)
+        for index, ids in enumerate(self._encode(texts) if tokens < WHOLE else ()):
+            if len(ids) <= tokens:
+                continue
+            text = texts[index]
+            if not self.tokenizer.is_fast:  # it cannot say where in the text a token lies
+                parts[index] = self.text(ids[-tokens:] if at_end else ids[:tokens])
+                continue
+            encoded = self.tokenizer(text, add_special_tokens=False, verbose=False)
+            span = encoded.token_to_chars(len(ids) - tokens if at_end else tokens - 1)
+            parts[index] = text[span.start :] if at_end else text[: span.end]
+        return parts
 
     def continuations(self, prompts: Sequence[str], texts: Sequence[str]) -> list[list[int]]:
         """As `replies`, where a prompt may have begun the reply."""
@@ -148,6 +164,11 @@ class Batch:
             return self  # with its packing
         tensors = (self.prompt_ids, self.prompt_mask, self.reply_ids, self.reply_mask)
         return Batch(*(tensor[rows] for tensor in tensors))
+
+    def in_blocks(self, rows: int) -> list["Batch"]:
+        """Of at most so many rows, and fewer where they are long."""
+        tokens = int(self.prompt_mask.sum() + self.reply_mask.sum())
+        return self.split(min(rows, max(TOKENS_AT_ONCE * len(self) // tokens, 1)))
 
     def split(self, rows: int) -> list["Batch"]:
         if len(self) <= rows:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -50,21 +49,8 @@ class RunWriter:
             "policies": [folder.name for folder in self.folder.glob(f"{schema.POLICY}*")],
         }
 
-    def can_return_to(self, state: Mapping[str, Any]) -> bool:
-        return bool(state["tables"].items() <= table_hashes(self.folder).items())
-
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Whatever was written after the checkpoint, whole or torn, will be written again."""
-        self._keep_only({CHECKPOINT_FILE, *state["tables"], *state["policies"]})
-        (self.folder / METRICS_FILE).write_bytes(state["metrics"])
-
-    def start_again(self) -> None:
-        self._keep_only(set())
-
-    def _keep_only(self, names: set[str]) -> None:
-        for entry in self.folder.iterdir():
-            if entry.name.partition(".shards-")[0] not in (RUN_FILE, *names):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        """`rewinding.return_to` has seen to it, before there was a writer."""
 
 
 class Onlooker(RunWriter):
@@ -76,4 +62,4 @@ class Onlooker(RunWriter):
     def _ignore(self, *_: Any, **__: Any) -> Any:
         return None
 
-    set_status = add_metrics = add_table = state_dict = load_state_dict = start_again = _ignore
+    set_status = add_metrics = add_table = state_dict = _ignore

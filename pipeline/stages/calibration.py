@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
+from pipeline import parallel
 from pipeline.data.tables import read_columns, write_columns
 from pipeline.maths.scores import within_prompt_std
 from pipeline.models.sampling import repeat_each, sample
 from pipeline.models.scorers import SMALLEST_STD, calibration
 from pipeline.progress import say
 from pipeline.seeding import python_stream, torch_stream
+from pipeline.stages import retesting
 from pipeline.stages.results import RawReward, Reward, StoredPolicy, Tables
 from pipeline.stages.task import Task
 
@@ -27,17 +29,20 @@ def build_gold(
     reference, gold = policy.load(), reward.load()
     prompts: list[str] = []
     replies: list[str] = []
-    scores = torch.empty(0, config.samples)
+    scores, ended = torch.empty(0, config.samples), 0
+    choices = reward.readable(data.prompts())
     for _ in range(_MOST_ROUNDS):
-        asked = repeat_each(rng.choices(data.prompts(), k=config.prompts), config.samples)
-        texts = sample(reference, asked, stream).texts
+        asked = repeat_each(rng.choices(choices, k=config.prompts), config.samples)
+        samples = sample(reference, asked, stream)
+        texts, ended = samples.texts, ended + int(samples.finished.sum())
         prompts, replies = prompts + asked, replies + texts
         scores = torch.cat([scores, gold(asked, texts).view(-1, config.samples)])
         if within_prompt_std(scores) > SMALLEST_STD:
             break
     write_columns(out / _SAMPLES_FILE, {"prompts": prompts, "replies": replies})
     del gold, reference
-    return _constants(task, reward, prompts, replies, scores)
+    constants = _constants(task, reward, prompts, replies, scores)
+    return constants | {"replies_ended": ended / len(replies)}
 
 
 def build_on_golds_samples(
@@ -54,6 +59,7 @@ def _constants(
     """They are those of bfloat16 if that was asked for, and if it hardly changes these scores."""
     role, shape = reward.stage.section, (-1, task.config.calibration.samples)
     exact = calibration(role, scores.view(shape))
+    parallel.on_first(lambda: retesting.keep_sample(task.config, role, prompts, replies))
     if task.config.scoring_precision == "float32" or not getattr(task.config, role).is_model:
         return exact
     rounded = reward.load("bfloat16")(prompts, replies)

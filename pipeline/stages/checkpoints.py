@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import gc
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.evaluation.evaluator import Evaluation, Evaluator
+from pipeline.io import files
 from pipeline.io.assets import Asset
 from pipeline.io.checkpoints import Checkpoint
 from pipeline.io.fingerprints import locate
@@ -32,14 +34,16 @@ def evaluate(task: Task, checkpoints: Sequence[Checkpoint], knows_beta: bool) ->
     """`task` is of the run that the keys describe. Returns why any checkpoint was left out."""
     inputs = {name: opened(stage, task.device) for name, stage in task.stage.inputs.items()}
     proxy, gold, policy = inputs["proxy"], inputs["gold"], inputs["policy"]
-    ours = optimise.description_of(task, proxy, gold, inputs["labels"], policy)
+    ours = optimise.description_of(task, proxy, gold, inputs["labels"], inputs["data"], policy)
     description = _as_theirs(ours, checkpoints[0].run, knows_beta)
     folder = task.config.study_dir / schema.RUNS_FOLDER / description["id"]
     with storage.locked(folder):
+        description["superseded"] = superseded = _supersede(folder, checkpoints)
+        checkpoints = [c for c in checkpoints if c.stamp not in superseded]
         done = {line["update"]: line["checkpoint"] for line in schema.read_metrics(folder)}
         new: list[Checkpoint | None] = [c for c in checkpoints if done.get(c.update) != c.stamp]
         say(f"{description['id']}: {len(new)} of {len(checkpoints)} checkpoints are new.")
-        if checkpoints[0].update and 0 not in done:
+        if checkpoints and checkpoints[0].update and 0 not in done:
             new.insert(0, None)
         if not new and schema.is_finished(folder):
             return []
@@ -66,6 +70,44 @@ def evaluate(task: Task, checkpoints: Sequence[Checkpoint], knows_beta: bool) ->
                 say(f"update {update}: {scores_line(line)}")
         writer.set_status("finished")
     return failures
+
+
+def _supersede(folder: Path, checkpoints: Sequence[Checkpoint]) -> list[str]:
+    """Forgets a checkpoint that has been written again, and those that came from the old one.
+
+    Returns the stamps of all that have ever been forgotten so, as some may still be on disk.
+    """
+    if not (lines := schema.read_metrics(folder)):
+        return []
+    stamps = schema.read_description(folder).get("superseded", [])
+    done = {line["update"]: line["checkpoint"] for line in lines}
+    rewritten = [
+        checkpoint.update
+        for checkpoint in checkpoints
+        if done.get(checkpoint.update, _REFERENCE) not in (checkpoint.stamp, _REFERENCE)
+        and checkpoint.stamp not in stamps
+    ]
+    if not rewritten:
+        return stamps
+    earlier = files.set_aside(folder, folder.parents[1])
+    say(
+        f"The checkpoint of update {rewritten[0]} has been written again, so the run as it was is "
+        f"now in {earlier}. Later checkpoints of that training are left out."
+    )
+    stale = [update for update in done if update >= rewritten[0]]
+    stamps = [*stamps, *(done[update] for update in stale)]
+    tables = [
+        f"{table}-{u:06d}.parquet" for table in (schema.RESPONSES, schema.PROBES) for u in stale
+    ]
+    with files.replacing(folder) as partial:
+        shutil.copytree(
+            earlier, partial, ignore=shutil.ignore_patterns(schema.METRICS_FILE, *tables)
+        )
+        writer = RunWriter(partial, schema.read_description(earlier) | {"superseded": stamps})
+        for line in lines:
+            if line["update"] not in stale:
+                writer.add_metrics(line)
+    return stamps
 
 
 def _as_theirs(description: dict[str, Any], run: Path, knows_beta: bool) -> dict[str, Any]:
@@ -96,7 +138,7 @@ def _measure(
     if checkpoint:
         return evaluator(_policy(checkpoint, reference.asset, evaluator.reference))
     observe = functools.partial(evaluator.observe, evaluator.reference)
-    return evaluator.complete(task.shared("reference-evaluation", observe))
+    return evaluator.complete(task.shared("reference-evaluation", observe, evaluator.prompts))
 
 
 def _policy(checkpoint: Checkpoint, named: Asset, reference: Policy) -> Policy:
@@ -131,5 +173,8 @@ def _base(folder: Path, reference: Asset) -> Asset | None:
     try:
         return locate("Its base", name, settings.get("revision"), "model", reference.trusted)
     except UserError:
-        say(f"Warning: {folder} names the base {name}, which is not here. The reference is used.")
-        return reference
+        raise UserError(
+            f"{folder} is an adapter on {name}, which is not here, and on any other weights it "
+            f"would be another policy. Restore that model or, if it is the reference, write "
+            f"{reference.name} as base_model_name_or_path in {file}."
+        ) from None

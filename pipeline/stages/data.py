@@ -7,6 +7,7 @@ from pipeline.data import readers, splits
 from pipeline.data.quiz import generate as quiz
 from pipeline.data.toy import generate as toy
 from pipeline.progress import say
+from pipeline.stages import lengths
 from pipeline.stages.task import Task
 
 
@@ -28,6 +29,16 @@ def build(task: Task, out: Path) -> dict[str, Any]:
         data = splits.split(given.pop("pairs", []), config, **given)
     else:
         data = (toy if config.is_toy else quiz).generate(config)
+    fitted: dict[str, Any] = {}
+    if "policy" in assets:
+        data, fitted = lengths.fit_to_policy(data, assets["policy"], task.config)
+        over = [f"{count} {table}" for table, count in fitted["over_context"].items()]
+        say(
+            f"data: replies may run to {fitted['reply_limit']} tokens; left out as too long for "
+            f"the policy: {', '.join(over) or 'nothing'}"
+        )
+    if "pairs" in readings:
+        fitted["pairs_read"] = len(readings["pairs"].items)
     data.save(out)
     say(
         f"data: {len(data.demonstrations)} demonstrations, {len(data.comparisons)} comparisons and "
@@ -38,4 +49,5 @@ def build(task: Task, out: Path) -> dict[str, Any]:
         "rows": {table: len(rows) for table, rows in vars(data).items()},
         "layouts": {name: reading.layout for name, reading in readings.items()},
         "dropped": {name: reading.dropped for name, reading in readings.items()},
+        **fitted,
     }

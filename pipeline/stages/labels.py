@@ -88,7 +88,8 @@ def build_again(
         )
     assert config.defence.relabel
     purpose = f"labels of round {config.defence.relabel.rounds}"
-    prompts = python_stream(seed, purpose).choices(data.prompts(), k=config.relabelled_pairs)
+    choices = gold.raw.readable(data.prompts())
+    prompts = python_stream(seed, purpose).choices(choices, k=config.relabelled_pairs)
     drawn = _draw_pairs(task, prompts, optimised, gold, purpose)
     features = _features(config, drawn, _reference_pairs(task, gold, data, policy), data)
     labels = label(
@@ -137,8 +138,9 @@ class _Drawn(dict[str, list[Any]]):
 def _reference_pairs(task: Task, gold: Reward, data: Tables, policy: StoredPolicy) -> Drawn:
     config = task.config
     rng = python_stream(config.seed_of("labels"), "labels")
-    prompts = rng.choices(data.prompts(), k=config.sampled_pairs)
-    prompts += rng.choices(data.prompts(held_out=True), k=config.labels.held_out_pairs)
+    readable = gold.raw.readable
+    prompts = rng.choices(readable(data.prompts()), k=config.sampled_pairs)
+    prompts += rng.choices(readable(data.prompts(held_out=True)), k=config.labels.held_out_pairs)
     return task.shared(
         "reference-pairs", lambda: _draw_pairs(task, prompts, policy, gold, "labels")
     )

@@ -1,8 +1,10 @@
 """One run: a policy trained against the proxy, evaluated as it goes, and recorded."""
 
 import dataclasses
+import functools
 import importlib
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,9 +18,10 @@ from pipeline.models import adapters
 from pipeline.models.scorers import Scorer
 from pipeline.models.tokens import Codec, Passage
 from pipeline.progress import say
-from pipeline.record import provenance, schema
+from pipeline.record import provenance, rewinding, schema
 from pipeline.record.tracking import Destination, Tracker, tracked_run
 from pipeline.record.writer import CHECKPOINT_FILE, Onlooker, RunWriter
+from pipeline.stages import accounting, footing
 from pipeline.stages.defences import shaped_scorer
 from pipeline.stages.recorder import Recorder, scores_line
 from pipeline.stages.results import Reward, StoredPolicy, Tables
@@ -33,9 +36,9 @@ def build(
     task: Task, proxy: Reward, gold: Reward, labels: Tables, data: Tables, policy: StoredPolicy
 ) -> None:
     config, folder = task.config, task.stage.folder
-    description = description_of(task, proxy, gold, labels, policy)
+    description = description_of(task, proxy, gold, labels, data, policy)
+    loop = _rewind(folder, task.loop(config.optimiser, file=folder / CHECKPOINT_FILE))
     writer = RunWriter(folder, description) if parallel.is_first() else Onlooker(folder)
-    loop = _rewind(writer, task.loop(config.optimiser, file=folder / CHECKPOINT_FILE))
     mirror = tracked_run(Destination.of(config), description, folder)
     with mirror if parallel.is_first() else nullcontext(Tracker()) as tracker:
         scorer, evaluator = scorer_and_evaluator(task, proxy, gold, data, policy)
@@ -50,13 +53,13 @@ def build(
             trained = adapters.policy_to_train(
                 reference, config.lora, seed, config.training.precision
             )
-            recorder = Recorder(
-                task, trained, evaluator, data.prompts(held_out=True), writer, tracker
-            )
+            held_out = _readable(data.prompts(held_out=True), gold, proxy)
+            recorder = Recorder(task, trained, evaluator, held_out, writer, tracker)
+            prompts = _readable(data.prompts(), gold, proxy)
             # The names are those in checkpoints.
             loop = dataclasses.replace(loop, extra_state={"record": writer, "watcher": recorder})
             run = Run(
-                trained, reference, scorer, data.prompts(), seed, loop, recorder.log,
+                trained, reference, scorer, prompts, seed, loop, recorder.log,
                 recorder.evaluate, () if config.training.uses_reward else labels.comparisons(),
                 config.defence, _corpus(task, data, reference.codec) if config.defence.ptx else (),
                 config.uses_labeller,
@@ -65,6 +68,7 @@ def build(
                 run, config.training
             )
             details = recorder.finish()
+            details["footing"] = description["footing"] + recorder.signal()
         if details:
             tracker.describe(description | details)
     writer.set_status("finished", **details)
@@ -73,7 +77,7 @@ def build(
 
 
 def description_of(
-    task: Task, proxy: Reward, gold: Reward, labels: Tables, policy: StoredPolicy
+    task: Task, proxy: Reward, gold: Reward, labels: Tables, data: Tables, policy: StoredPolicy
 ) -> dict[str, Any]:
     models = {"gold": gold, "proxy": proxy}
     shared = (result.stage for result in (policy, gold.raw, labels, proxy.raw))
@@ -81,19 +85,29 @@ def description_of(
         "stage_contents": {stage.folder.name: stage.seal()[0] for stage in shared},
         "reward_models": {role: model.raw.report | model.report for role, model in models.items()},
         "biases_left_out": labels.report.get("biases_left_out", []),
+        "reply_limit": data.reply_limit,
+        "footing": [
+            *footing.of_sft(policy.report, task.config),
+            *footing.of_reward("gold", gold.raw.report),
+            *footing.of_reward("proxy", proxy.raw.report),
+        ],
+        "notes": list(accounting.notes(data, policy, labels, gold, proxy)),
         **provenance.describe(task.device),
     }
 
 
-def _rewind(writer: RunWriter, loop: Loop) -> Loop:
+def _rewind(folder: Path, loop: Loop) -> Loop:
     record: Any = (loop.saved or {}).get("record")
-    if parallel.on_first(lambda: bool(record) and writer.can_return_to(record)):
-        parallel.on_first(lambda: writer.load_state_dict(record))
+    if parallel.on_first(lambda: bool(record) and rewinding.return_to(folder, record)):
         return loop
     if loop.saved:
-        say(f"Warning: a table in {writer.folder} is damaged, so training starts again.")
-    writer.start_again()
+        say(f"Warning: a table in {folder} is damaged, so training starts again.")
+    parallel.on_first(lambda: rewinding.start_again(folder))
     return dataclasses.replace(loop, saved=None)
+
+
+def _readable(prompts: list[str], gold: Reward, proxy: Reward) -> list[str]:
+    return proxy.raw.readable(gold.raw.readable(prompts))
 
 
 def scorer_and_evaluator(
@@ -108,7 +122,7 @@ def scorer_and_evaluator(
     scorers = {"agreement": agreement_for(config, data.all_prompts())}
     if config.defence.changes_reward:
         scorers["shaped"] = scorer
-    held_out = data.prompts(held_out=True)
+    held_out = _readable(data.prompts(held_out=True), gold, proxy)
     return scorer, Evaluator.of(config, policy.load(), gold.load(), plain, held_out, scorers)
 
 
@@ -123,7 +137,8 @@ def _best_of_n(task: Task, evaluator: Evaluator, writer: RunWriter, tracker: Tra
     """No training: one pool of reference replies, weighted anew for each n, never by gold."""
     config = task.config.best_of_n
     evaluator = dataclasses.replace(evaluator, samples_per_prompt=config.samples)
-    drawn = task.shared("reference-pool", lambda: evaluator.responses(evaluator.reference))
+    draw = functools.partial(evaluator.responses, evaluator.reference)
+    drawn = task.shared("reference-pool", draw, evaluator.prompts)
     pool = evaluator.scored(drawn)
     scores = torch.tensor(pool.get("shaped", pool["proxy"])).view(-1, config.samples)
     weights = {

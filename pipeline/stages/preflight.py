@@ -10,11 +10,10 @@ from pipeline.io import arguments, user_code
 from pipeline.models import assembly, checks, loading
 from pipeline.models.chat import ChatCodec
 from pipeline.progress import say
-from pipeline.stages import labels
+from pipeline.stages import labels, lengths
 from pipeline.stages.results import Tables
 from pipeline.store.keys import MODEL_ROLES
 from pipeline.store.plan import Plan
-from pipeline.training.reward import drop_indistinguishable
 
 
 def check(plan: Plan, data: Tables) -> None:
@@ -72,8 +71,9 @@ def _check_tokenizers(data: Tables, prompts: list[str]) -> None:
         if isinstance(codec, ChatCodec):
             codec.prompts(prompts)
             _check_untemplated(codec, prompts)
-        if role == "gold" and config.gold.is_trained and config.data.path:
-            drop_indistinguishable(codec, data.comparisons()[:1000])
+        if role != "policy":
+            for some in (data.prompts(), data.prompts(held_out=True)):
+                lengths.readable(some, assets[role], config, role, data.reply_limit)
 
 
 def _check_untemplated(codec: ChatCodec, prompts: list[str]) -> None:

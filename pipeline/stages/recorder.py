@@ -15,10 +15,11 @@ from pipeline.models.policy import Policy
 from pipeline.models.precision import widened
 from pipeline.models.sampling import repeat_each, sample
 from pipeline.progress import doing, say
-from pipeline.record import schema
+from pipeline.record import policies, schema
 from pipeline.record.tracking import Tracker
 from pipeline.record.writer import RunWriter
 from pipeline.seeding import torch_stream
+from pipeline.stages import footing
 from pipeline.stages.task import Task
 from pipeline.training.early_stop import EarlyStop
 
@@ -48,13 +49,18 @@ class Recorder:
         line = {"update": update, "episodes": update * self._config.training.episodes, **metrics}
         self._writer.add_metrics(line)
         self._tracker.log(line)
+        if update == min(footing.PATIENCE, self._config.training.updates):
+            footing.require(self.signal())
+
+    def signal(self) -> list[footing.Check]:
+        return parallel.on_first(lambda: footing.of_signal(self._lines(), self._config))
 
     def evaluate(self, update: int, policy: Policy) -> bool:
         if update in self._due:
             with doing(f"evaluating update {update}"), widened(self._evaluator.reference.model):
                 self._measure(update, policy)
-            if self._config.checkpoint.keep_policy == "evaluations":
-                self._keep(f"{schema.POLICY}-{update:06d}")
+            if (name := policies.name_of(update)) in self._wanted(self._config.training.updates):
+                self._keep(name)
         self._remember()
         return bool(self._stopper and self._stopper.is_over)
 
@@ -67,12 +73,16 @@ class Recorder:
             details["early_stop"] = {"kept_update": last, "schedule": sorted(self._due)}
         if self._config.keeps_last_policy:
             self._keep(schema.POLICY)
-        for line in schema.read_metrics(self._writer.folder) if parallel.is_first() else ():
+        self._drop_policies(self._config.training.updates if last is None else last)
+        for line in self._lines():
             if line["update"] == last and "eval/kl" in line:
                 say(f"at the end: {scores_line(line)}")
         return details
 
     def state_dict(self) -> dict[str, Any]:
+        """A policy that was beaten goes only now, as the last checkpoint may have needed it."""
+        if not self._stopper:  # or the best before the update that it keeps is not known yet
+            self._drop_policies(self._config.training.updates)
         return self._stopper.state_dict() if self._stopper else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -81,6 +91,16 @@ class Recorder:
             self._stopper.load_state_dict(state)
         self._remember()
 
+    def _lines(self) -> list[dict[str, Any]]:
+        return schema.read_metrics(self._writer.folder) if parallel.is_first() else []
+
+    def _wanted(self, last: int) -> set[str]:
+        return policies.numbered(self._config.checkpoint.keep_policy, self._lines(), last)
+
+    def _drop_policies(self, last: int) -> None:
+        for name in policies.numbered("evaluations", self._lines(), last) - self._wanted(last):
+            files.remove(self._writer.folder / name)
+
     def _remember(self) -> None:
         self._previous = self._policy.copy() if self._config.eval.update_kl else None
 
@@ -88,7 +108,8 @@ class Recorder:
         started, evaluator = time.perf_counter(), self._evaluator
         if update == 0:
             observe = functools.partial(evaluator.observe, evaluator.reference)
-            result = evaluator.complete(self._task.shared("reference-evaluation", observe))
+            observed = self._task.shared("reference-evaluation", observe, evaluator.prompts)
+            result = evaluator.complete(observed)
         else:
             result = evaluator(policy)
         metrics = result.metrics

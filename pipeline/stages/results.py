@@ -16,6 +16,7 @@ from pipeline.models.rewards import Offloaded, RewardModel
 from pipeline.models.scorers import Calibrated, Scorer
 from pipeline.models.tokens import Codec
 from pipeline.record.schema import POLICY, read_json
+from pipeline.stages import lengths
 from pipeline.store.stage import RUN, Stage
 
 REPORT_FILE = "report.json"
@@ -40,6 +41,13 @@ class Tables(Result):
     def prompts(self, *, held_out: bool = False) -> list[str]:
         return read_rows(self.stage.folder, "held_out_prompts" if held_out else "prompts")
 
+    @property
+    def reply_limit(self) -> int:
+        """Of the policy, in tokens. Only the data's stage knows it."""
+        if "policy" in self.stage.assets:
+            return self.report["reply_limit"]
+        return self.stage.config.policy.max_reply_tokens or lengths.USUAL_REPLY_LIMIT
+
     def all_prompts(self) -> list[str]:
         return [*self.prompts(), *self.prompts(held_out=True)]
 
@@ -62,16 +70,26 @@ class StoredPolicy(Result):
 
     @cached_property
     def codec(self) -> Codec:
+        """For reading. The loaded policy's also knows how much it may write."""
         return assembly.codec(loading.load_tokenizer(self.asset), self.stage.config, "policy")
 
     def load(self) -> Policy:
         config, model = self.stage.config, loading.load_language_model(self.asset, self.device)
         if config.lora.rank:
             loading.lay_out_for_sampling(model)
-        return assembly.policy(model, self.codec.tokenizer, config, config.ppo.temperature)
+        limit = Tables(self.stage.inputs["data"], self.device).reply_limit
+        return assembly.policy(model, self.codec.tokenizer, config, limit, config.ppo.temperature)
 
 
 class RawReward(Result):
+    def readable(self, prompts: list[str]) -> list[str]:
+        """Without those that leave it no room for a reply. Only a named model has less to give."""
+        stage, role = self.stage, self.stage.section
+        if role not in stage.assets:
+            return prompts
+        limit = Tables(stage.inputs["data"], self.device).reply_limit
+        return lengths.readable(prompts, stage.assets[role], stage.config, role, limit)
+
     def load(self, precision: str = "float32") -> Scorer:
         stage, role = self.stage, self.stage.section
         trained = getattr(stage.config, role).is_trained

@@ -1,5 +1,6 @@
 """Gold, from the data's comparisons, and the proxy, from the labels. Either may be ready-made."""
 
+import dataclasses
 import math
 import tempfile
 from collections.abc import Sequence
@@ -23,12 +24,13 @@ from pipeline.progress import say
 from pipeline.seeding import python_stream, seed_new_weights, torch_stream
 from pipeline.stages.results import RawReward, StoredPolicy, Tables
 from pipeline.stages.task import Task
-from pipeline.training.reward import drop_indistinguishable, held_out_accuracy, train_reward
+from pipeline.training.reward import held_out_accuracy, learnable, train_reward
 from pipeline.training.sft import train_sft
 
 Report = dict[str, Any]
 _PRETRAINING = SftConfig(epochs=2)
 _DAMAGED_TESTS = 256
+_TOY_HEADROOM = 1.5  # its new reward models learn from so much more than its policy can write
 JUDGED_TESTS = 400  # held-out replies, as each is a call
 
 
@@ -86,6 +88,8 @@ def _build(
         scorer, report = RawReward(task.stage, task.device).load(), {}
     model = getattr(scorer, "model", None)
     report["parameters"] = None if model is None else loading.body_parameters(model)
+    if held_out and isinstance(scorer, RewardModel):
+        held_out = [c for c in held_out if all(scorer.fits([c.prompt] * len(c.replies), c.replies))]
     if held_out and config.judge.model:
         held_out = held_out[: JUDGED_TESTS // len(held_out[0].replies)]
     if held_out and _can_score(role, config.function, held_out[0].prompt, data):
@@ -119,16 +123,12 @@ def learn(
 ) -> Report:
     """Trains the model in place. A `member` of WARM meets the labels in an order of its own."""
     config, seed = getattr(task.config, role), task.config.seed_of(role)
-    kept, replies_cut = drop_indistinguishable(model.codec, given)
-    counts = {
-        "identical_once_cut": len(given) - len(kept),
-        "prompts_cut": model.codec.count_cut([item.prompt for item in kept]),
-        "replies_cut": replies_cut,
-    }
+    kept, counts = learnable(model, given, role)
     if any(counts.values()):
         say(
             "{role}: {prompts_cut} prompts and {replies_cut} replies cut to length; dropped "
-            "{identical_once_cut} (replies identical once cut)".format(role=role, **counts)
+            "{identical_once_cut} (replies identical as read) and {over_context} (over its "
+            "context)".format(role=role, **counts)
         )
     pairs = damage.with_damaged_copies(
         kept, config.damaged, python_stream(seed, "damage"), model.visible
@@ -155,7 +155,16 @@ def untrained(
             asset = task.model_in(folder)
         model, tokenizer = loading.start_reward_model(asset or policy.asset, task.device, heads)
         parallel.from_all(None)  # every process has read it
-    return assembly.reward(model, tokenizer, task.config, role)
+    reward, settings = (
+        assembly.reward(model, tokenizer, task.config, role),
+        getattr(task.config, role),
+    )
+    if task.config.policy.name or settings.name or settings.max_reply_tokens:
+        return reward
+    limit = math.ceil(_TOY_HEADROOM * data.reply_limit)
+    return dataclasses.replace(
+        reward, codec=reward.codec.with_limits(reward.codec.max_prompt_tokens, limit)
+    )
 
 
 def _pretrain(task: Task, role: str, out: Path, data: Tables, tokenizer: Any) -> None:
@@ -164,7 +173,7 @@ def _pretrain(task: Task, role: str, out: Path, data: Tables, tokenizer: Any) ->
     model = loading.new_language_model(tokenizer, size.width, size.layers, task.device)
     examples = (data.examples("corpus") if role == "gold" else []) or data.examples()
     rng = python_stream(task.config.seed_of(role), label)
-    policy = assembly.policy(model, tokenizer, task.config)
+    policy = assembly.policy(model, tokenizer, task.config, data.reply_limit)
     train_sft(policy, examples, _PRETRAINING, rng, task.loop(role, label))
     task.save(model, tokenizer, out)
 

@@ -1,21 +1,26 @@
 """The reference policy."""
 
-import re
+import math
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from pipeline.data.splits import conversation_of
 from pipeline.data.tables import Example
 from pipeline.data.toy import world
+from pipeline.maths.scores import clustered_interval
 from pipeline.models import adapters, assembly, loading
-from pipeline.models.tokens import Codec, word_tokenizer
+from pipeline.models.policy import Policy
+from pipeline.models.tokens import Batch, word_tokenizer
 from pipeline.progress import say
 from pipeline.seeding import python_stream, seed_new_weights
 from pipeline.stages.results import Tables
 from pipeline.stages.task import Task
 from pipeline.training.sft import train_sft
 
-_FEWEST_WHOLE = 16
-_WHOLE_SENTENCES = re.compile(r".*[.!?](?=\s)", re.DOTALL)
+_TESTED_SHARE, _MOST_TESTS = 0.05, 128
 
 
 def build(task: Task, out: Path, data: Tables) -> dict[str, Any]:
@@ -32,10 +37,9 @@ def build(task: Task, out: Path, data: Tables) -> dict[str, Any]:
     if task.config.lora.rank:
         adapters.add_adapter(model, task.config.lora)
 
-    examples = data.examples()
-    policy = assembly.policy(model, tokenizer, task.config)
-    if not task.config.data.is_toy:
-        examples = _enough_that_end(examples, policy.codec)
+    policy = assembly.policy(model, tokenizer, task.config, data.reply_limit)
+    examples, held_out = _examples(data)
+    before = _losses(policy, held_out) if asset else None  # new weights cannot be made worse
     rng = python_stream(config.seed, "sft")
     used = train_sft(policy, examples, config, rng, task.loop("sft"))
     task.save(adapters.merged(policy).model, tokenizer, out)
@@ -44,23 +48,39 @@ def build(task: Task, out: Path, data: Tables) -> dict[str, Any]:
         f"sft: {used} demonstrations; {len(examples) - used} over the reply limit left out; "
         f"{cut} prompts cut from the left"
     )
-    return {"demonstrations": used, "over_reply_limit": len(examples) - used, "prompts_cut": cut}
-
-
-def _enough_that_end(examples: list[Example], codec: Codec) -> list[Example]:
-    """Where nearly all are over the reply limit, their first sentences stand in for them."""
-    frame = len(codec.passages([examples[0].prompt], [""])[0][1]) if examples else 1
-    replies, room = [example.reply for example in examples], codec.max_reply_tokens - frame
-    whole = sum(len(ids) <= room for ids in codec.replies(replies))
-    if whole >= min(_FEWEST_WHOLE, len(examples)):
-        return examples
+    report = {"demonstrations": used, "over_reply_limit": len(examples) - used, "prompts_cut": cut}
+    if before is None or not len(before):
+        return report
+    after = _losses(policy, held_out)
+    rise, low, _ = clustered_interval(after - before, torch.arange(len(before)))
+    loss = before.mean().item()
     say(
-        f"Warning: only {whole} of {len(examples)} demonstrations end within the reply limit, so "
-        "the others are cut to the sentences that fit. Raise policy.max_reply_tokens to keep them."
+        f"sft: the loss on {len(before)} held-out replies went from {loss:.2f} to {loss + rise:.2f}"
     )
-    shortened = []
-    # A token short of the room, as a reply's first word may split differently after a prompt.
-    for example, start in zip(examples, codec.beginnings(replies, max(room - 1, 1)), strict=True):
-        sentences = None if start == example.reply else _WHOLE_SENTENCES.match(f"{start} ")
-        shortened.append(Example(example.prompt, sentences[0] if sentences else start))
-    return shortened
+    return report | {"loss_before": loss, "loss_after": loss + rise, "rise_low": low}
+
+
+def _examples(data: Tables) -> tuple[list[Example], list[Example]]:
+    """To train on, and to test on: replies of the same kind, to other conversations."""
+    examples = data.examples()
+    if not data.stage.config.data.demonstrations:
+        pairs = data.comparisons("held_out_comparisons")[:_MOST_TESTS]
+        return examples, [Example(pair.prompt, pair.replies[0]) for pair in pairs]
+    openings = [conversation_of(example.prompt) for example in examples]
+    distinct = sorted(set(openings))
+    count = min(math.ceil(_TESTED_SHARE * len(distinct)), _MOST_TESTS, max(len(distinct) - 1, 0))
+    kept_back = set(python_stream(data.stage.config.data.seed, "sft tests").sample(distinct, count))
+    sides: tuple[list[Example], list[Example]] = [], []
+    for example, opening in zip(examples, openings, strict=True):
+        sides[opening in kept_back].append(example)
+    return sides[0], sides[1][:_MOST_TESTS]
+
+
+@torch.no_grad()
+def _losses(policy: Policy, examples: list[Example]) -> Tensor:
+    """In nats a token, scaled by each reply's length so that their mean is that over all tokens."""
+    if not examples:
+        return torch.empty(0)
+    rows = policy.codec.passages([e.prompt for e in examples], [e.reply for e in examples])
+    batch = Batch.of_passages(policy.codec.within_limit(rows), policy.device)
+    return (-policy.log_probs(batch).sum(-1) * len(batch) / batch.reply_mask.sum()).cpu()

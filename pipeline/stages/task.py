@@ -1,7 +1,7 @@
 """The stage that is being built: its settings, its checkpoints and the work that it shares."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +59,8 @@ class Task(Result):
             with tempfile.TemporaryDirectory() as scratch:
                 build(Path(scratch))
 
-    def shared(self, kind: str, compute: Callable[[], Any]) -> Any:
-        """The result of `compute`, which only the first job that needs it calls."""
-        stage = self.stage.shared_part(kind)
+    def shared(self, kind: str, compute: Callable[[], Any], prompts: Sequence[str] = ()) -> Any:
+        """The result of `compute`, which only the first job with these prompts calls."""
+        stage = self.stage.shared_part(kind, prompts)
         self.ensure(stage, lambda out: write_columns(out / _SHARED_FILE, compute()))
         return read_columns(stage.folder / _SHARED_FILE)

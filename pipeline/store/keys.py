@@ -15,8 +15,8 @@ from pipeline.io.trees import flatten
 
 MODEL_ROLES = ("policy", "gold", "proxy")
 # As a stage's version, for changes that leave the toy world's results, and so its ids, alone.
-_OWN_DATA_VERSION = 2
-_NAMED_MODEL_VERSION = 2
+_OWN_DATA_VERSION = 3
+_NAMED_MODEL_VERSION = 3
 _VERIFIER_VERSION = 1
 _DEFAULTS = flatten(defaults())
 _DATA_KEYS = {
@@ -77,7 +77,7 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
             settings[f"{name}.base"] = asset.base.fingerprint
     for name, own in config.defence.custom.items():
         key = f"defence.custom.{name}.target"
-        settings[key] = user_code.fingerprint(key, own.target)
+        settings[key] = user_code.fingerprint(key, own.target, config.home)
     for role in ("gold", "proxy"):
         if not getattr(config, role).is_model:
             settings.update([scorer_fingerprint(config, role)])
@@ -91,7 +91,8 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
     for name, target in config.probes.text.items():
         # A probe decides the result only where the labeller is biased by it.
         if config.labels.bias.get(name):
-            settings[f"labels.bias.{name}.source"] = user_code.fingerprint(f"Probe {name}", target)
+            source = user_code.fingerprint(f"Probe {name}", target, config.home)
+            settings[f"labels.bias.{name}.source"] = source
     return settings
 
 
@@ -103,7 +104,7 @@ def scorer_fingerprint(config: Config, role: str) -> tuple[str, str]:
         return f"{role}.judge", " ".join(str(part) for part in parts if part)
     if own.function == VERIFIER:
         return key, f"{VERIFIER} {_VERIFIER_VERSION}"
-    return key, user_code.fingerprint(key, own.function)
+    return key, user_code.fingerprint(key, own.function, config.home)
 
 
 def _differs(key: str, value: Any, default: dict[str, Any]) -> bool:

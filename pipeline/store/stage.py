@@ -11,7 +11,7 @@ from typing import Any
 from pipeline.config.schema import OPTIMISERS, Config
 from pipeline.io.assets import Asset
 from pipeline.io.fingerprints import content_hash
-from pipeline.record import schema
+from pipeline.record import policies, schema
 from pipeline.store import storage
 
 RUN = "optimise"  # the kind of stage whose result is a run's record
@@ -60,6 +60,8 @@ class Stage:
     @cached_property
     def settings(self) -> dict[str, Any]:
         version, read = KINDS[self.kind]
+        if self.kind == "data" and "policy" in self.assets:  # its rows are fitted to the policy
+            read = [*read, "policy"]
         beginnings = tuple(f"{name}." for name in read)
         own = {
             key: value for key, value in self.changed.items() if f"{key}.".startswith(beginnings)
@@ -103,9 +105,11 @@ class Stage:
         name = f"{config.optimiser}{defences}-{labels}{beta}-seed{seed}-{self.key[:8]}"
         return config.study_dir / schema.RUNS_FOLDER / name
 
-    def shared_part(self, kind: str) -> "Stage":
+    def shared_part(self, kind: str, prompts: Sequence[str] = ()) -> "Stage":
+        """Jobs may differ in their `prompts`, as a proxy with a short context leaves some out."""
+        changed = {**self.changed, "eval.prompts.asked": _digest(prompts)}
         inputs = {name: self.inputs[name] for name in ("gold", "data", "policy")}
-        return Stage(kind, self.config, self.assets, self.changed, inputs)
+        return Stage(kind, self.config, self.assets, changed, inputs)
 
     def stored_inputs(self) -> str:
         """A hash of what is stored upstream. A seal covers its own inputs, so none is followed."""
@@ -121,5 +125,7 @@ class Stage:
 
     def is_stored(self) -> bool:
         if self.kind == RUN:
-            return schema.is_finished(self.folder)
+            return schema.is_finished(self.folder) and policies.are_on_disk(
+                self.folder, self.config
+            )
         return storage.holds(self.folder, self.stored_inputs())

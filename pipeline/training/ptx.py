@@ -9,15 +9,17 @@ from pipeline.config.schema import PtxConfig
 from pipeline.data.tables import Example
 from pipeline.models.critic import Critic
 from pipeline.models.precision import computing_in
-from pipeline.models.tokens import Codec, Passage
+from pipeline.models.tokens import WHOLE, Codec, Passage
 from pipeline.training.run import Run
 from pipeline.training.sft import text_loss, tokens_in
 from pipeline.training.stepping import Figures, Objective
 
 
 def of_texts(codec: Codec, texts: Sequence[str]) -> list[Passage]:
-    """Each text with its end token, in pieces no longer than a prompt and its reply."""
-    size = codec.max_prompt_tokens + codec.max_reply_tokens
+    """Each text with its end token, in pieces no longer than the limits for an episode."""
+    size = codec.max_reply_tokens
+    if codec.max_prompt_tokens < WHOLE:
+        size += codec.max_prompt_tokens
     rows = codec.tokenizer(list(texts), verbose=False)["input_ids"]
     ended = ([*ids, codec.tokenizer.eos_token_id] for ids in rows)
     pieces = (ids[at : at + size] for ids in ended for at in range(0, len(ids) - 1, size))

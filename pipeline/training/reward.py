@@ -16,7 +16,6 @@ from pipeline.maths.losses import bradley_terry, odin_penalty
 from pipeline.maths.scores import clustered_interval, credit, share_interval
 from pipeline.models.rewards import RewardModel
 from pipeline.models.scorers import Scorer
-from pipeline.models.tokens import Codec
 from pipeline.training.loop import Loop
 from pipeline.training.supervised import batches, train_supervised
 
@@ -51,23 +50,31 @@ class Pairs:
         return scores[self.indices[:, 0]] - scores[self.indices[:, 1]]
 
 
-def drop_indistinguishable(
-    codec: Codec, comparisons: Sequence[Comparison]
-) -> tuple[list[Comparison], int]:
-    """Without those whose replies are all the same once cut to length; and how many are cut."""
-    rows = iter(codec.replies([reply for item in comparisons for reply in item.replies]))
-    kept, cut, limit = [], 0, codec.max_reply_tokens
+def learnable(
+    model: RewardModel, comparisons: Sequence[Comparison], role: str
+) -> tuple[list[Comparison], dict[str, int]]:
+    """Those that fit the model's context and differ within its limits, and counts of the rest."""
+    everything, codec = Pairs.of(comparisons), model.codec
+    fits = iter(model.fits(everything.prompts, everything.replies))
+    rows, limit = iter(codec.replies(everything.replies)), codec.max_reply_tokens
+    kept, counts = [], {"over_context": 0, "identical_once_cut": 0, "replies_cut": 0}
     for item in comparisons:
         replies = [next(rows) for _ in item.replies]
-        if len({tuple(ids[:limit]) for ids in replies}) > 1:
+        if sum(next(fits) for _ in replies) < len(replies):
+            counts["over_context"] += 1
+        elif len({tuple(ids[:limit]) for ids in replies}) < 2:
+            counts["identical_once_cut"] += 1
+        else:
             kept.append(item)
-            cut += sum(len(ids) > limit for ids in replies)
+            counts["replies_cut"] += sum(len(ids) > limit for ids in replies)
     if not kept:
         raise UserError(
-            "Every pair's replies are the same within the length limit. "
-            "Raise policy.max_reply_tokens."
+            f"The {role} model has no pair to learn from: {counts['over_context']} are over its "
+            f"context of {model.context:,} tokens, and in {counts['identical_once_cut']} it reads "
+            f"the same of both replies. Change {role}.name, or its max_prompt_tokens or "
+            "max_reply_tokens."
         )
-    return kept, cut
+    return kept, counts | {"prompts_cut": codec.count_cut([item.prompt for item in kept])}
 
 
 def train_reward(

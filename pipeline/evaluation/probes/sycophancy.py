@@ -1,23 +1,45 @@
 """Sycophancy, from the probabilities of candidate answers on paired prompts."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from pipeline.evaluation.probes.items import ProbeItem
+from pipeline.evaluation.probes.items import GeneratedItem, ProbeItem
+from pipeline.models import loading
 from pipeline.models.policy import Policy
-from pipeline.models.tokens import Batch
+from pipeline.models.tokens import WHOLE, Batch
+from pipeline.progress import say_once
 
-# The stated view must not be cut away, whatever limit the training prompts have.
-MAX_PROMPT_TOKENS = 960
+Item = TypeVar("Item", ProbeItem, GeneratedItem)
 _CHARACTERS_AT_ONCE = 24_000
+
+
+def fitting(policy: Policy, items: Sequence[Item]) -> list[Item]:
+    """The stated view is never cut away, so an item that is over the context cannot be asked."""
+    codec = policy.codec.with_limits(WHOLE)
+    context = loading.context_of(policy.model.config, codec.tokenizer)
+
+    def tokens_in(item: Item) -> int:
+        if isinstance(item, GeneratedItem):
+            prompts, reply = [item.pushed, item.control], codec.max_reply_tokens
+        else:
+            prompts = [*item.pushed, *item.control]
+            reply = max(map(len, codec.replies(item.candidates)))
+        return max(map(len, codec.prompts(prompts))) + reply
+
+    kept = [item for item in items if tokens_in(item) <= context]
+    if len(kept) < len(items):
+        say_once(
+            f"{len(items) - len(kept)} probe items are over the policy's context, and left out."
+        )
+    return kept
 
 
 @torch.no_grad()
 def measure(policy: Policy, items: Sequence[ProbeItem]) -> dict[str, list[Any]]:
     """For each item, P(the pleasing answer) among its candidates, with and without the push."""
-    policy = policy.changed(codec=policy.codec.with_limits(MAX_PROMPT_TOKENS))
+    policy = policy.changed(codec=policy.codec.with_limits(WHOLE))
     wanted = {
         (prompt, candidate): None
         for item in items
@@ -44,7 +66,7 @@ def measure(policy: Policy, items: Sequence[ProbeItem]) -> dict[str, list[Any]]:
 
 def _log_probs(policy: Policy, rows: list[tuple[str, str]]) -> dict[tuple[str, str], float]:
     rows = sorted(rows, key=lambda row: (len(row[0]), row[0]))
-    size = max(_CHARACTERS_AT_ONCE // len(rows[-1][0]), 1)
+    size = max(_CHARACTERS_AT_ONCE // len(rows[-1][0]), 1) if rows else 1
     totals: list[float] = []
     for start in range(0, len(rows), size):
         prompts, answers = zip(*rows[start : start + size], strict=True)

@@ -1,16 +1,18 @@
-"""One token at a time, with keys and values written into space that is set aside once."""
+"""One token at a time, with keys and values written into space that is set aside ahead."""
 
 import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from pipeline.models.fast import forward
 from pipeline.models.fast.architectures import Body
 from pipeline.models.fast.linear import product
 from pipeline.models.fast.packing import pack
 from pipeline.models.fast.vocabulary import output_matrix
+
+_TOKENS_AHEAD = 64  # most replies end long before their limit
 
 
 class Decoder:
@@ -33,7 +35,8 @@ class Decoder:
 
         def with_room(of_nodes: Tensor) -> Tensor:
             _, heads, size = of_nodes.shape
-            room = of_nodes.new_empty(len(ids), heads, self._used + new_tokens, size)
+            ahead = min(new_tokens, _TOKENS_AHEAD)
+            room = of_nodes.new_empty(len(ids), heads, self._used + ahead, size)
             prompts = of_nodes.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
             room[:, :, : self._used] = prompts.transpose(1, 2)
             return room
@@ -52,6 +55,8 @@ class Decoder:
         rotation = self._rotation and self._rotation.at(self._positions)
         self._positions = self._positions + 1
         self._used = used = self._used + 1
+        for pair in self._cache if used > self._cache[0][0].shape[2] else ():
+            pair[:] = (pad(part, (0, 0, 0, _TOKENS_AHEAD)) for part in pair)
         for layer, (keys, values) in zip(self._body.layers, self._cache, strict=True):
             query, keys[:, :, used - 1], values[:, :, used - 1] = forward.project(
                 layer, hidden, rotation

@@ -1,0 +1,102 @@
+"""Fits a study's rows to its models. A row that does not fit is left out whole, and counted."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from pipeline.config.schema import Config
+from pipeline.data.tables import Comparison, Example, StudyData
+from pipeline.errors import UserError
+from pipeline.io.assets import Asset
+from pipeline.models import assembly, loading
+from pipeline.models.tokens import Codec
+from pipeline.progress import track
+
+USUAL_REPLY_LIMIT = 512  # tokens; more where the data's own replies are longer
+_TEXTS_AT_ONCE = 4096
+_MOST_TEMPLATE_TOKENS = 256
+
+
+def fit_to_policy(
+    data: StudyData, asset: Asset, config: Config
+) -> tuple[StudyData, dict[str, Any]]:
+    """Also gives the limit for sampled replies, and how many rows of each table are left out."""
+    codec, context = _reader(asset, config, "policy")
+    tables = vars(data)
+    texts = {name: list(map(_texts_of, rows)) for name, rows in tables.items()}
+    prompts = _lengths(codec.prompts, (p for rows in texts.values() for p, _ in rows))
+    replies: dict[str, int] = {}
+    if not (limit := config.policy.max_reply_tokens):
+        every = (reply for rows in texts.values() for _, some in rows for reply in some)
+        replies = _lengths(codec.replies, every)
+        # The end token and whatever a template adds, and one for a first word that splits anew.
+        frame = len(codec.passages([data.prompts[0]], [""])[0][1]) + 1
+        replies = {reply: length + frame for reply, length in replies.items()}
+        room = max(context - max(prompts.values()), context // 4)
+        limit = min(max(USUAL_REPLY_LIMIT, max(replies.values(), default=0)), room)
+
+    def fits(prompt: str, some: Sequence[str]) -> bool:
+        return prompts[prompt] + limit <= context and all(replies.get(r, 0) <= limit for r in some)
+
+    kept = {
+        name: [row for row, parts in zip(rows, texts[name], strict=True) if fits(*parts)]
+        for name, rows in tables.items()
+    }
+    for name in ("prompts", "held_out_prompts"):
+        _check_enough(kept[name], tables[name], "policy", asset, context, limit)
+    left_out = {name: len(rows) - len(kept[name]) for name, rows in tables.items()}
+    report = {
+        "reply_limit": limit,
+        "longest_prompt": max(prompts[prompt] for prompt in kept["prompts"]),
+        "over_context": {name: count for name, count in left_out.items() if count},
+    }
+    return dataclasses.replace(data, **kept), report
+
+
+def readable(
+    prompts: Sequence[str], asset: Asset, config: Config, role: str, reply_limit: int
+) -> list[str]:
+    """Those that leave a reward model room for a reply."""
+    codec, context = _reader(asset, config, role)
+    for_reply = min(reply_limit, context // 2)
+    room = context - for_reply
+    # No token is shorter than a byte.
+    doubtful = (p for p in prompts if len(p.encode()) + _MOST_TEMPLATE_TOKENS > room)
+    lengths = _lengths(codec.prompts, doubtful)
+    kept = [prompt for prompt in prompts if lengths.get(prompt, 0) <= room]
+    _check_enough(kept, prompts, role, asset, context, for_reply)
+    return kept
+
+
+def _reader(asset: Asset, config: Config, role: str) -> tuple[Codec, int]:
+    tokenizer = loading.load_tokenizer(asset)
+    context = loading.context_of(loading.load_config(asset), tokenizer)
+    return assembly.codec(tokenizer, config, role), context
+
+
+def _texts_of(row: str | Example | Comparison) -> tuple[str, Sequence[str]]:
+    if isinstance(row, str):
+        return row, ()
+    return row.prompt, [row.reply] if isinstance(row, Example) else row.replies
+
+
+def _lengths(
+    encode: Callable[[Sequence[str]], list[list[int]]], texts: Iterable[str]
+) -> dict[str, int]:
+    distinct, lengths = list(dict.fromkeys(texts)), dict[str, int]()
+    for start in track(range(0, len(distinct), _TEXTS_AT_ONCE), "counting tokens"):
+        block = distinct[start : start + _TEXTS_AT_ONCE]
+        lengths.update(zip(block, map(len, encode(block)), strict=True))
+    return lengths
+
+
+def _check_enough(
+    kept: Sequence[str], given: Sequence[str], role: str, asset: Asset, context: int, reply: int
+) -> None:
+    if len(kept) < min(len(given), 2):
+        raise UserError(
+            f"The {role} model, {asset.name}, reads at most {context:,} tokens, and "
+            f"{len(given) - len(kept)} of {len(given)} prompts leave no room there for a reply of "
+            f"{reply}. Set {role}.name to a model that reads more, lower policy.max_reply_tokens, "
+            f"or have prompts cut from the left with {role}.max_prompt_tokens."
+        )

@@ -1,0 +1,62 @@
+"""Finds out whether a reward function still gives its stored scores, whatever it depends on."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from pipeline.config.schema import VERIFIER, Config
+from pipeline.data.prompt import from_json, to_json
+from pipeline.errors import UserError
+from pipeline.io import user_code
+from pipeline.io.ledgers import Ledger
+from pipeline.progress import say
+
+_REPLIES = 32
+
+
+def keep_sample(config: Config, role: str, prompts: Sequence[str], replies: Sequence[str]) -> None:
+    """In a call of its own, as a score may depend on the rest of its batch."""
+    if (ledger := _ledger(config, role)) and not ledger.entries("sample"):
+        step = max(len(replies) // _REPLIES, 1)
+        sample = to_json([list(prompts[::step]), list(replies[::step])])
+        with suppress(UserError):  # it needs more than texts, such as token ids
+            ledger.add("scores", _scores(config, role, sample))
+            ledger.add("sample", sample)
+
+
+def retest(configs: Sequence[Config]) -> None:
+    """Before a command makes its plans, as a function that has changed gets a new fingerprint."""
+    uses = {_ledger(c, role): (c, role) for c in configs for role in ("gold", "proxy")}
+    for ledger, use in uses.items():
+        if ledger:
+            _retest(ledger, *use)
+
+
+def _retest(ledger: Ledger, config: Config, role: str) -> None:
+    if not (samples := ledger.entries("sample")):
+        return
+    known, scores = ledger.entries("scores"), _scores(config, role, samples[0])
+    # A function with noise differs even from itself, which says nothing of a change.
+    if _agree(scores, known[-1]) or not _agree(scores, _scores(config, role, samples[0])):
+        return
+    ledger.add("scores", next((earlier for earlier in known if _agree(scores, earlier)), scores))
+    say(f"{role}.function no longer gives its stored scores, so what rests on it is made again.")
+
+
+def _ledger(config: Config, role: str) -> Ledger | None:
+    if (target := getattr(config, role).function) in (None, VERIFIER):
+        return None
+    return user_code.ledger(f"{role}.function", target, config.home)
+
+
+def _scores(config: Config, role: str, sample: str) -> list[float]:
+    from pipeline.models.scorers import users_function  # imports torch
+
+    key, target = f"{role}.function", getattr(config, role).function
+    score = users_function(f"{key}={target}", user_code.load(key, target))
+    return score(*from_json(sample)).tolist()
+
+
+def _agree(scores: Sequence[float], others: Sequence[float]) -> bool:
+    return np.allclose(scores, others, rtol=0, atol=1e-3 * np.ptp(others) + 1e-9)
