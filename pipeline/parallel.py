@@ -18,20 +18,28 @@ T = TypeVar("T")
 _PATIENCE = datetime.timedelta(days=20)
 # Not torch's own figures, as `overopt.reward` runs inside other trainers' groups.
 _rank, _count = 0, 1
+_messages: dist.ProcessGroup | None = None  # for Python's objects; gradients use torch's default
 
 
 @contextmanager
 def joined(rendezvous: str, rank: int, count: int, device: torch.device) -> Iterator[None]:
-    global _rank, _count
+    """The last exchange is in a group that nothing else holds, so its threads end with the job.
+
+    A gloo thread takes the GIL to free what it sent, and aborts the process if Python is shutting
+    down by then. Those of the default group cannot be ended, as DTensor's caches keep it alive.
+    """
+    global _rank, _count, _messages
     if not dist.is_initialized():  # under torchrun, the jobs of a sweep share one group
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, rendezvous, _PATIENCE, count, rank)
     _rank, _count = rank, count
+    _messages = dist.new_group(backend="gloo", timeout=_PATIENCE)
     try:
         yield
-        from_first(None)
+        from_all(None)
+        dist.destroy_process_group(_messages)
     finally:
-        _rank, _count = 0, 1
+        _rank, _count, _messages = 0, 1, None  # dropping the last reference joins the threads
 
 
 def count() -> int:
@@ -57,7 +65,7 @@ def from_first(value: T) -> T:
     """The first process's value. The others wait for it."""
     box = [value]
     if _count > 1:
-        dist.broadcast_object_list(box, device=torch.device("cpu"))
+        dist.broadcast_object_list(box, group=_messages, device=torch.device("cpu"))
     return box[0]
 
 
@@ -70,7 +78,7 @@ def on_first(compute: Callable[[], T]) -> T:
 def from_all(value: T) -> list[T]:
     values = [value] * _count
     if _count > 1:
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group=_messages)
     return values
 
 

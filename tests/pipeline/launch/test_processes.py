@@ -130,3 +130,26 @@ def test_a_lost_process_ends_the_others_and_the_shards_resume(alone, command, tm
     expected = curves(alone["ppo"].folder("optimise"))
     assert_alike(run, expected | {"eval/symptom_stall": [0] * len(expected["eval/kl"])})
     assert not list(run.glob("checkpoint*")) and schema.is_finished(run)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the priority of threads")
+def test_processes_end_cleanly_when_gloos_threads_are_late(command, tmp_path):
+    """A thread that is waiting for the GIL when Python shuts down aborts its process."""
+    (tmp_path / "late.py").write_text(
+        "import atexit, ctypes, os, pathlib, sys, torch\n"
+        "from pipeline.launch import processes\n"
+        "def work(device):\n"
+        "    global mesh\n"  # as DTensor's caches keep it
+        "    mesh = torch.distributed.init_device_mesh('cpu', (2,))\n"
+        "    core = sorted(os.sched_getaffinity(0))[-torch.distributed.get_rank()]\n"
+        "    for thread in pathlib.Path('/proc/self/task').iterdir():\n"
+        "        os.sched_setaffinity(int(thread.name), {core})\n"
+        "        if 'gloo_runloop' in (thread / 'comm').read_text():\n"
+        "            os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))\n"
+        "    sys.setswitchinterval(1)\n"
+        "    atexit.register(ctypes.PyDLL(None).usleep, 100_000)\n"  # holds the GIL
+        "if __name__ == '__main__':\n"
+        "    processes.run(work, [torch.device('cpu')] * 2)\n"
+    )
+    result = command("python", "late.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
