@@ -5,7 +5,7 @@ from analysis.report import write_report
 
 
 def main() -> None:
-    cli.run(lambda study, out, width: write_report(study, out, width)[0], __doc__)
+    cli.run(lambda study, out, width: write_report(study, out, width)[0], __doc__, is_whole=True)
 
 
 if __name__ == "__main__":

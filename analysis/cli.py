@@ -5,10 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from analysis.render import style
+from analysis.sources import audits
 from analysis.sources.load import load_study
 from analysis.study.panels import Study
 from pipeline.errors import UserError, reporting
+from pipeline.io.files import naming_lack_of_room
 from pipeline.progress import doing, say
+from pipeline.record import report_files
 from pipeline.record.schema import report_folder
 
 
@@ -22,10 +25,15 @@ def _assignment(text: str) -> tuple[str, str]:
 def _default_out(sources: list[str]) -> Path:
     """Several sources must not overwrite the report of the first."""
     first = Path(sources[0]).expanduser()
-    return report_folder(first) if len(sources) == 1 and first.is_dir() else Path("report")
+    if len(sources) == 1 and first.is_dir():
+        return report_folder(first)
+    return report_files.free_folder(Path("report"))
 
 
-def run(write: Callable[[Study, Path, str | None], Path], description: str | None) -> None:
+def run(
+    write: Callable[[Study, Path, str | None], Path], description: str | None, *, is_whole: bool
+) -> None:
+    """Only a whole report makes its folder the study of the replies that it has read."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "sources", metavar="SOURCE", nargs="+",
@@ -51,14 +59,18 @@ def run(write: Callable[[Study, Path, str | None], Path], description: str | Non
     arguments = parser.parse_args()
     with reporting(), doing("writing the report"):
         out = arguments.out or _default_out(arguments.sources)
-        _check_apart(arguments.sources, out)
         columns, probes = dict(arguments.column), dict(arguments.probe)
         try:
-            study = load_study(
-                arguments.sources, columns, probes, arguments.kl_per, out, keep_probes=False
-            )
-            study = study.only(arguments.only) if arguments.only else study
-            written = write(study, out, arguments.width)
+            with naming_lack_of_room(out), audits.importing(out) as reported:
+                study = load_study(
+                    arguments.sources, columns, probes, arguments.kl_per, out, keep_probes=False
+                )
+                shown = study.only(arguments.only) if arguments.only else study
+                written = write(shown, out, arguments.width)
+                if is_whole:
+                    reported.update(run.name for run in study.runs)
+            if is_whole and (place := audits.put_away_others(out, reported)):
+                say(f"The earlier audit in {out} is now in {place}.")
         except OSError as error:
             raise UserError(f"{error}. Choose another folder with --out.") from None
         for note in study.notes:
@@ -66,17 +78,13 @@ def run(write: Callable[[Study, Path, str | None], Path], description: str | Non
         print(written)
 
 
-def _check_apart(sources: list[str], out: Path) -> None:
-    for source in map(Path, sources):
-        if source.is_file() and source.resolve().parent == out.resolve():
-            raise UserError(
-                f"The report's own CSV files could overwrite {source}. Choose another --out."
-            )
-
-
 def run_chart(chart: Callable[[Study], style.Chart], description: str | None) -> None:
     def write(study: Study, out: Path, width: str | None) -> Path:
-        with style.noting_missing_letters(study.notes), style.theme(width):
-            return chart(study).save(out)
+        with (
+            report_files.publishing(out, is_whole=False) as draft,
+            style.noting_missing_letters(study.notes),
+            style.theme(width),
+        ):
+            return out / chart(study).save(draft).name
 
-    run(write, description)
+    run(write, description, is_whole=False)

@@ -36,7 +36,7 @@ from analysis.study.panels import Study
 from analysis.study.probing import VALUES_FILE
 from analysis.study.runs import Group, Run, partition
 from pipeline.progress import track
-from pipeline.record import schema
+from pipeline.record import report_files, schema
 
 _QUESTIONS = (
     hacked, second_opinions, exploited, samples, beta, defences, rounds, update_kl, peak, own_units,
@@ -55,7 +55,12 @@ _TEMPLATES.filters["by_setup"] = lambda findings: partition(findings, lambda fin
 
 def write_report(study: Study, out: Path, width: str | None = None) -> tuple[Path, list[Path]]:
     """Returns the page and its charts' PNG files."""
-    out.mkdir(parents=True, exist_ok=True)
+    with report_files.publishing(out, is_whole=True) as draft:
+        images = _write_files(study, draft, width)
+    return (out / report_files.PAGE).absolute(), [out / image.name for image in images]
+
+
+def _write_files(study: Study, out: Path, width: str | None) -> list[Path]:
     answers = []
     images: dict[str, Path] = {}
     with style.noting_missing_letters(study.notes):
@@ -71,17 +76,16 @@ def write_report(study: Study, out: Path, width: str | None = None) -> tuple[Pat
                 images |= {chart.name: chart.save(out) for chart in answer.charts}
                 for table in answer.tables:
                     tables.write_csv(pd.DataFrame(table.records()), out / f"{table.name}.csv")
-    (out / VALUES_FILE).unlink(missing_ok=True)
     if study.probe_values is not None:
         schema.write_table(out / VALUES_FILE, dict(study.probe_values.items()))
     summary = _summary(study, answers)
-    schema.write_json(out / "summary.json", summary)
+    schema.write_json(out / report_files.SUMMARY, summary)
     encoded = {name: _encoded(file.read_bytes()) for name, file in images.items()}
     page = _TEMPLATES.get_template("index.html").render(
         answers=answers, images=encoded, glance=glance, width=width, **summary
     )
-    (out / "index.html").write_text(page, encoding="utf-8")
-    return (out / "index.html").absolute(), list(images.values())
+    (out / report_files.PAGE).write_text(page, encoding="utf-8")
+    return list(images.values())
 
 
 def _encoded(image: bytes) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 from analysis.render.tables import write_csv
 from pipeline.data.dialogue import as_written
 from pipeline.errors import UserError
+from pipeline.io import files
 from pipeline.io.assets import Asset
 from pipeline.io.numbers import is_missing, readings
 from pipeline.io.rows import read_rows
@@ -25,10 +26,11 @@ def write_sheet(key: pd.DataFrame, file: Path) -> int:
     sheet = sheet.assign(
         reply=[text if text.strip() else _EMPTY for text in rows["text"]], rating=""
     )
-    if file.suffix.lower() == ".xlsx":
-        _write_workbook(sheet, file)
-    else:
-        write_csv(sheet.map(_kept_as_text), file)
+    with files.replacing(file) as partial:  # half a sheet would pass for a whole one
+        if file.suffix.lower() == ".xlsx":
+            _write_workbook(sheet, partial)
+        else:
+            write_csv(sheet.map(_kept_as_text), partial)
     return len(sheet)
 
 

@@ -41,7 +41,6 @@ class Chart:
         return stream.getvalue()
 
     def save(self, folder: Path) -> Path:
-        folder.mkdir(parents=True, exist_ok=True)
         self.figure.savefig(folder / f"{self.name}.png")
         self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
         self.figure.clear()

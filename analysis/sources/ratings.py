@@ -17,6 +17,7 @@ class Rater:
     files: list[str]
     ratings: dict[str, float]  # by the reply's id
     replaced: list[dict[str, float]] = field(default_factory=list)  # by later sheets of theirs
+    name: str | None = None  # as given with --rater
 
 
 def read_key(study: Path) -> pd.DataFrame | None:

@@ -25,6 +25,7 @@ def main() -> None:
     out.add_argument("--only", metavar="TEXT", help="just the set-ups whose names hold this")
     back.add_argument("name", metavar="NAME", help="what the report calls these raters")
     back.add_argument("files", metavar="FILE", type=Path, nargs="+", help="one for each rater")
+    back.add_argument("--rater", metavar="WHO", help="the one person who filled in these files")
     given = parser.parse_args()
     with reporting(), doing(f"{given.command}ing ratings"):
         if not schema.run_folders(study := given.study.expanduser()):
@@ -37,7 +38,8 @@ def main() -> None:
                 if given.command == "export":
                     _export(study, given.file.expanduser(), given.replies, given.only)
                 else:
-                    _import(study, given.name, [file.expanduser() for file in given.files])
+                    files = [file.expanduser() for file in given.files]
+                    _import(study, given.name, files, given.rater)
         except OSError as error:
             raise UserError(f"{error}. Check the path and its permissions.") from None
 
@@ -49,6 +51,10 @@ def _export(folder: Path, file: Path, size: int, only: str | None) -> None:
         raise UserError(f"{file} must end in .csv or .xlsx.")
     if file.exists():
         raise UserError(f"{file} exists, and may hold ratings. Choose another name, or remove it.")
+    if file.resolve() == (schema.report_folder(folder) / "ratings.csv").resolve():
+        raise UserError(
+            f"The report will need {file} for its chart of ratings. Choose another name."
+        )
     study = load_study([str(folder)])
     key = sample.draw(study.only(only) if only else study, size)
     ratings.add_to_key(folder, key)
@@ -61,12 +67,12 @@ def _export(folder: Path, file: Path, size: int, only: str | None) -> None:
     )
 
 
-def _import(study: Path, name: str, files: list[Path]) -> None:
+def _import(study: Path, name: str, files: list[Path], rater: str | None) -> None:
     schema.check_name(name)
     if (key := ratings.read_key(study)) is None:
         raise UserError(f"No sheet was drawn from {study}. Give the study that was exported.")
     known = ratings.read_raters(study, name)
-    lines = [raters.add_sheet(known, file, sheets.read_sheet(file, key)) for file in files]
+    lines = [raters.add_sheet(known, file, sheets.read_sheet(file, key), rater) for file in files]
     ratings.write_raters(study, name, known)
     say("\n".join(lines))
     print(f"Report: {write_report(load_study([str(study)]), schema.report_folder(study))[0]}")

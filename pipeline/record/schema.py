@@ -14,6 +14,7 @@ from pipeline.config.schema import OPTIMISERS
 from pipeline.data.prompt import with_row
 from pipeline.errors import UserError
 from pipeline.io import files
+from pipeline.record import report_files
 
 FORMAT_VERSION = 1
 STUDIES_VARIABLE = "OVEROPT_STUDIES"  # names a file in which a sweep lists the studies that it made
@@ -117,7 +118,7 @@ def kept_policy(run: Path, update: int, last_update: int) -> Path | None:
 
 def report_folder(study: Path) -> Path:
     """Imported replies are stored inside their report's folder."""
-    return study if (study / "summary.json").exists() else study / "report"
+    return study if report_files.holds_report(study) else report_files.free_folder(study / "report")
 
 
 def read_description(folder: Path) -> dict[str, Any]:
