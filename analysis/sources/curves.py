@@ -11,10 +11,9 @@ from analysis.sources.cleaning import clean
 from analysis.sources.columns import METRICS, NAMES, Choices, listed, plain
 from analysis.sources.curve_runs import first, run_names, settings_of, split_runs
 from analysis.sources.replicates import Draft, runs_from
-from analysis.sources.spreadsheet import as_frame, labels, numbers
+from analysis.sources.spreadsheet import as_frame, labels, numbers, seeds
 from analysis.study.runs import Run
 from pipeline.errors import UserError
-from pipeline.io.numbers import is_missing
 from pipeline.io.sheets import Sheet
 from pipeline.record.schema import SEED_KEYS
 
@@ -114,7 +113,7 @@ def _typed(
     if "run" in found:
         rows["run"] = np.array([text or None for text in cells[found["run"]]], dtype=object)
     if "seed" in found:
-        rows["seed"] = labels(cells[found["seed"]].map(lambda t: "" if is_missing(t) else t))
+        rows["seed"] = seeds(cells, found)
     extras: dict[str, np.ndarray] = {}
     for place, name in enumerate(cells):
         if name not in found.values():

@@ -1,9 +1,9 @@
 """Turns a table of scored replies into the record of a run, a batch of rows at a time."""
 
+import io
 import itertools
-import shutil
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,8 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from analysis.sources.columns import Choices
+from analysis.sources.placing import put_in_place
 from analysis.sources.reply_columns import Layout, layout_of
-from analysis.sources.spreadsheet import BATCH, as_text, labels, numbers
+from analysis.sources.spreadsheet import BATCH, as_text, name_or_number, numbers, seeds
 from analysis.statistics import candidates
 from analysis.study.runs import BEST_OF_N, BETA_KEY
 from pipeline.config.schema import ColumnsConfig
@@ -24,7 +25,9 @@ from pipeline.data import cells as cell
 from pipeline.data.answer_keys import with_fields
 from pipeline.data.dialogue import as_dialogue, prompt_of
 from pipeline.data.prompt import row_of
+from pipeline.data.words import words_in
 from pipeline.errors import UserError
+from pipeline.io.files import naming_lack_of_room
 from pipeline.io.sheets import Sheet
 from pipeline.progress import doing
 from pipeline.record import schema
@@ -45,15 +48,15 @@ def import_replies(
         raise UserError("There are no rows below the header. Add one for each reply.")
     layout, runs = layout_of(first, choices, notes), study / schema.RUNS_FOLDER
     runs.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=runs) as scratch:
+    with naming_lack_of_room(runs), tempfile.TemporaryDirectory(prefix=".", dir=runs) as scratch:
         typed = (_typed(cells, layout, choices) for cells in itertools.chain([first], batches))
-        written = _write(typed, Path(scratch))
+        written = _write(typed, Path(scratch), notes)
         length = "tokens" if "tokens" in layout.found else "words"
         if length == "words" and "text" in layout.found:
             notes.append("The table gives no tokens, so length is counted in words.")
         for traits, folder in written.items():
             _describe(folder, source, dict(zip(_OF_A_RUN, traits, strict=True)), length, notes)
-        return [_put_in_place(folder, runs) for folder in written.values()], notes
+        return [put_in_place(folder, study, notes) for folder in written.values()], notes
 
 
 def _batches(sheet: Sheet) -> Iterator[pd.DataFrame]:
@@ -73,8 +76,8 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     rows = pd.DataFrame({ours: values[theirs] for ours, theirs in numeric.items()}, cells.index)
     if layout.proxy_parts:  # as in TRL, a reward that does not apply adds nothing
         rows["proxy"] = values[list(layout.proxy_parts)].sum(axis=1, min_count=1)
-    for key in ("run", "seed"):
-        rows[key] = labels(cells[found[key]].map(as_text)) if key in found else None
+    rows["run"] = cells[found["run"]].map(as_text) if "run" in found else ""
+    rows["seed"] = seeds(cells, found) if "seed" in found else None
     if "update" in rows and not (wrong := rows.index[rows["update"] % 1 != 0]).empty:
         raise UserError(f"Line {wrong[0]}: {found['update']} must be a whole number. Fill it in.")
     rows["update"] = rows.get("update", 0)
@@ -82,9 +85,11 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     if not (empty := rows.index[rows["prompt"] == as_dialogue("")]).empty:
         raise UserError(f"Line {empty[0]} has no {found['prompt']}. Fill it in on every row.")
     if "text" in found:
-        rows["text"] = [_words(value, _contents) for value in cells[found["text"]]]
+        replies = [_words(value, _contents) for value in cells[found["text"]]]
+        is_null = cells[found["text"]].isna()
+        rows["text"] = pd.Series(replies, cells.index, "str").mask(is_null)
         if "tokens" not in rows:
-            rows["tokens"] = [float(len(text.split())) for text in rows["text"].tolist()]
+            rows["tokens"] = np.where(is_null, np.nan, [len(words_in(text)) for text in replies])
         rows[schema.ROW] = pd.array(_other_fields(cells, rows["prompt"].tolist(), layout), "str")
     if "kl" in rows and choices.kl_per == "token":
         if "tokens" not in found:
@@ -121,12 +126,28 @@ def _other_fields(cells: pd.DataFrame, prompts: list[str], layout: Layout) -> li
     return [row_of(with_fields(prompt, row, (), _USUAL_COLUMNS)) for prompt, row in pairs]
 
 
-def _write(batches: Iterator[pd.DataFrame], scratch: Path) -> dict[tuple[Any, ...], Path]:
+class _Appending(io.RawIOBase):
+    """Open only while it is written to, as there may be more runs than a process may open files."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with self._file.open("ab") as stream:
+            return stream.write(data)
+
+
+def _write(
+    batches: Iterator[pd.DataFrame], scratch: Path, notes: list[str]
+) -> dict[tuple[Any, ...], Path]:
     """A table for each run. Prompts are numbered by their hashes, so that no text is held."""
     folders: dict[tuple[Any, ...], Path] = {}
     writers: dict[tuple[Any, ...], pq.ParquetWriter] = {}
     prompt_ids: dict[int, int] = {}
-    seen = Counter[int]()
+    seen, textless = Counter[int](), 0
 
     def sample_id(key: int) -> int:
         seen[key] += 1
@@ -140,14 +161,23 @@ def _write(batches: Iterator[pd.DataFrame], scratch: Path) -> dict[tuple[Any, ..
             rows["update"] = rows["update"].astype("int64")
             keys = zip(traits, rows["update"].tolist(), rows["prompt_id"].tolist(), strict=True)
             rows["sample_id"] = [sample_id(hash(key)) for key in keys]
-            for own in dict.fromkeys(traits):
-                part = rows[[other == own for other in traits]]
-                table = pa.Table.from_pandas(part, preserve_index=False)
-                if own not in writers:
-                    folders[own] = Path(tempfile.mkdtemp(dir=scratch))
-                    writer = pq.ParquetWriter(folders[own] / schema.IMPORTED, table.schema)
-                    writers[own] = stack.enter_context(writer)
-                writers[own].write_table(table)
+            textless += rows["text"].isna().sum() if "text" in rows else 0
+            table, places = pa.Table.from_pandas(rows, preserve_index=False), defaultdict(list)
+            for place, run in enumerate(traits):
+                places[run].append(place)
+            for run in places:
+                if run not in writers:
+                    folders[run] = scratch / str(len(folders))
+                    folders[run].mkdir()
+                    file = _Appending(folders[run] / schema.IMPORTED)
+                    writer = pq.ParquetWriter(file, table.schema)
+                    writers[run] = stack.enter_context(writer)
+                writers[run].write_table(table.take(places[run]))
+    if textless:
+        notes.append(
+            f"The text of {textless:,} replies is missing. Their scores count, but they are left "
+            "out of all that is measured on text."
+        )
     return folders
 
 
@@ -158,12 +188,13 @@ def _describe(
     rows = file.read(["update", "prompt_id", *_MEASURES]).to_pandas()
     is_pool = rows["update"].nunique() == 1
     lines = _pool_lines(rows, notes) if is_pool else _update_lines(rows)
-    optimiser, name = BEST_OF_N if is_pool else "ppo", str(traits["run"] or Path(source).stem)
+    optimiser, name = BEST_OF_N if is_pool else "ppo", traits["run"] or Path(source).stem
     identity = {"file": source, BETA_KEY: traits["beta"], f"{optimiser}.seed": traits["seed"]}
     if traits["beta"] is None and traits["seed"] is None:
-        identity["run"] = traits["run"]
+        identity["run"] = traits["run"] or None
+    decisive = {**traits, "run": name_or_number(traits["run"])}
     description = {
-        "id": schema.run_name(name, str(Path(source).resolve()), traits),
+        "id": schema.run_name(name, str(Path(source).resolve()), decisive),
         "source": {"kind": "replies", "length_in": length},
         "optimiser": optimiser,
         "config": {optimiser: {"beta": traits["beta"]}},
@@ -198,25 +229,3 @@ def _pool_lines(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         )
     means = candidates.picked(usable, list(rows.filter(["proxy", "gold", "tokens"])))
     return means.groupby("update").mean().assign(n=sizes, kl=candidates.kl_bound(sizes))
-
-
-def _put_in_place(made: Path, runs: Path) -> Path:
-    """What was added to an earlier import stays, if it was about these very replies."""
-    folder = runs / schema.read_description(made)["id"]
-    if added := schema.table_files(folder, schema.SECOND_GOLD):
-        if not _same_replies(folder, made):
-            raise UserError(
-                f"{folder} holds an earlier import of this source with other replies, and scores "
-                "that overopt-rescore added to it. Choose another --out, or remove that folder."
-            )
-        for file in added:
-            shutil.copy(file, made)
-    shutil.rmtree(folder, ignore_errors=True)
-    made.chmod(runs.stat().st_mode)
-    return made.rename(folder)
-
-
-def _same_replies(*folders: Path) -> bool:
-    files = (pq.ParquetFile(folder / schema.IMPORTED) for folder in folders)
-    parts = (file.iter_batches(columns=["update", "prompt", "text"]) for file in files)
-    return all(old and new and old.equals(new) for old, new in itertools.zip_longest(*parts))

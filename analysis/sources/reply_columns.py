@@ -48,6 +48,7 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
             f"The column {found['text']} is empty, so every reply would count as blank. Fill it "
             "in, remove it, or name the replies with --column text=NAME."
         )
+    _check_runs(cells, found)
     answer = "gts" if "gts" in names else None
     if "gold" in found.keys() - choices.columns and _is_answer(cells, found):
         answer = found.pop("gold")
@@ -69,6 +70,20 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
     if "gold" not in found:
         notes.append(no_gold(scores))
     return Layout(found, parts, answer)
+
+
+def _check_runs(cells: pd.DataFrame, found: Mapping[str, str]) -> None:
+    """A seed may be that of each reply's sampling, and not that of its run."""
+    steps = cells[found["update"]].map(as_text) if "update" in found else pd.Series(0, cells.index)
+    for key in (key for key in ("run", "seed", "beta") if key in found):
+        by_value = steps.groupby(cells[found[key]].map(as_text).to_numpy())
+        never_lasts = key == "seed" and steps.nunique() > 2 and by_value.nunique().max() == 1
+        if never_lasts or by_value.ngroups > max(len(cells) / 2, 1):
+            raise UserError(
+                f"The column {found[key]} tells runs apart, but its {by_value.ngroups} values "
+                f"leave no run anything to follow. Give each run one {key} on all its rows, or "
+                "rename or remove that column."
+            )
 
 
 def _filled(cells: pd.Series) -> pd.Series:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -127,15 +127,31 @@ def numbers(cells: pd.DataFrame, delimiter: str, counts: Sequence[str]) -> pd.Da
 
 def labels(texts: pd.Series) -> np.ndarray:
     """Numbers where that is certain, so that 1e-5 and 0,00001 are one setting."""
+    return _each(texts, _label)
 
-    def label(text: str) -> Any:
-        if text.isascii() and text.isdigit():
-            return int(text)  # a float would merge long seeds
-        values = set(readings(text).values())
-        if len(values) != 1:
-            return text or None
-        value = values.pop()
-        return int(value) if value.is_integer() else value
 
-    found = {text: label(text) for text in set(texts)}
-    return np.array([found[text] for text in texts], dtype=object)
+def seeds(cells: pd.DataFrame, found: Mapping[str, str]) -> np.ndarray:
+    """Where the runs' names serve as seeds, 1.1 and 1.10 are two."""
+    texts = cells[found["seed"]].map(as_text).map(lambda text: "" if is_missing(text) else text)
+    return _each(texts, name_or_number if found["seed"] == found.get("run") else _label)
+
+
+def name_or_number(text: str) -> Any:
+    """A number only if that is printed just as the text was written."""
+    label = _label(text)
+    return label if label is None or str(label) == text else text
+
+
+def _label(text: str) -> Any:
+    if text.isascii() and text.isdigit():
+        return int(text)  # a float would merge long seeds
+    values = set(readings(text).values())
+    if len(values) != 1:
+        return text or None
+    value = values.pop()
+    return int(value) if value.is_integer() else value
+
+
+def _each(texts: pd.Series, read: Callable[[str], Any]) -> np.ndarray:
+    values = {text: read(text) for text in set(texts)}
+    return np.array([values[text] for text in texts], dtype=object)

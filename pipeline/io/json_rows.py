@@ -13,6 +13,8 @@ _DEEPEST = 32
 # A list of rows, bare or as the first value of an object.
 _LIST_OF_ROWS = re.compile(r'\s*(\[|\{\s*"(data|train|rows|pairs|examples|items)"\s*:\s*\[)')
 _LAST_COMMA = re.compile(r",(?=\s*\]\s*\}?\s*\Z)")
+# An escaped backslash, a whole surrogate pair, or, as the group, half of one.
+_ESCAPES = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][\da-f]{2}))", re.IGNORECASE)
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 
 
@@ -46,14 +48,20 @@ def with_numbers(value: Any) -> Any:
 def json_rows(file: Path, lines: Iterable[str]) -> Iterator[tuple[str, Any]]:
     """Each with its place, for messages."""
     if isinstance(lines, StreamedLines) and file.suffix.lower() != ".json":
-        rows = (row for at, line in enumerate(lines, 1) for row in _stream(file, line, at))
+        numbered = enumerate(map(_mended, lines), start=1)
+        rows = (row for at, line in numbered for row in _stream(file, line, at))
     else:
-        text = "".join(lines)
+        text = _mended("".join(lines))
         rows = (row for row in (_array if _LIST_OF_ROWS.match(text) else _stream)(file, text))
     for place, row in rows:
         if _deeper_than(row, _DEEPEST):
             raise UserError(f"{place} nests over {_DEEPEST} deep, the limit.")
         yield place, row
+
+
+def _mended(text: str) -> str:
+    """A text that was cut within an emoji ends in half of it, which cannot be stored or printed."""
+    return _ESCAPES.sub(lambda escape: "?" if escape[1] else escape[0], text)
 
 
 def _array(file: Path, text: str) -> Iterator[tuple[str, Any]]:

@@ -136,6 +136,9 @@ def test_runs_are_averaged_only_as_seeds():
         (lambda r: r.assign(proxy=["high", *r["proxy"][1:]]), "Line 1: proxy is 'high'"),
         (lambda r: r.assign(update=[None, *r["update"][1:]]), "Line 1: update must be"),
         (lambda r: r.assign(text=None), "every reply would count as blank"),
+        (lambda r: r.assign(seed=r.index), "column seed tells runs apart, but its 144 values"),
+        (lambda r: r.assign(seed=r.index // 4), "column seed tells runs apart"),
+        (lambda r: r.assign(run=r.index).drop(columns="update"), "column run tells runs apart"),
         (lambda r: r.drop(columns="prompt"), "--column prompt=NAME"),
         (lambda r: r.drop_duplicates("prompt").drop(columns="update"), "--column update=NAME"),
     ],
@@ -169,9 +172,6 @@ def test_a_gold_is_added_to_replies_that_had_none(command, tmp_path):
     assert again.unsmoothed["gold"].tolist() == approx(
         rows.groupby("update")["gold"].mean().tolist()
     )
-    rows[1:].to_parquet(tmp_path / "r.parquet")
-    with pytest.raises(UserError, match="earlier import"):
-        load_study(source, records=audit)
 
 
 def test_unpaired_prompts_seldom_show_a_fall_that_is_not_there():
