@@ -192,9 +192,7 @@ def _in_both_units(
 ) -> Table:
     raw = reward.raw(prompts, replies)
     table = {role: reward.calibrate(raw).tolist(), role + RAW_SUFFIX: raw.tolist()}
-    if texts_seen := getattr(reward.scorer, "texts_seen", None):
-        table |= _if_cut(role, texts_seen(prompts, replies))
-    return table
+    return table | _if_cut(role, reward.texts_seen(prompts, replies))
 
 
 def _if_cut(role: str, seen: list[str | None]) -> Table:

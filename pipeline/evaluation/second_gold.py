@@ -40,11 +40,6 @@ def _score(folders: Sequence[Path], config: Config) -> dict[Path, pd.DataFrame]:
     gold = config.gold
     if policy := schema.read_description(folders[0])["config"].get("policy"):
         config = dataclasses.replace(config, policy=PolicyConfig(**policy))
-    elif gold.is_model and not (gold.max_prompt_tokens and gold.max_reply_tokens):
-        raise UserError(
-            "Imported replies do not say how long they may be. Set gold.max_prompt_tokens and "
-            "gold.max_reply_tokens, to which they are cut."
-        )
     asset = None
     if not gold.is_model:
         judge = scorer_fingerprint(config, "gold")[1]
@@ -54,7 +49,7 @@ def _score(folders: Sequence[Path], config: Config) -> dict[Path, pd.DataFrame]:
         )
         checks.check_files(asset, config, "gold")
         checks.try_out(asset, config, "gold", loading.choose_device(config.device))
-        judge = f"{asset.fingerprint}:{gold.label}:{gold.reads}:{gold.append_end}"
+        judge = f"{asset.fingerprint}:{gold.label}:{gold.outputs}:{gold.reads}:{gold.append_end}"
     scorer = Calibrated(
         reward_for(asset, config, "gold", loading.choose_device(config.device)), 0, 1
     )
@@ -85,5 +80,7 @@ def _raw(folder: Path, scorer: Calibrated, needs_answers: bool) -> pd.DataFrame:
                 )
             scores = scorer.raw(prompts, worded["text"].tolist())
             part.loc[worded.index, "raw"] = scores.double().numpy()
+            if any(seen := scorer.texts_seen(prompts, worded["text"].tolist())):
+                part["saw"] = pd.Series(seen, worded.index, "str")
         parts.append(part)
     return pd.concat(parts, ignore_index=True)

@@ -157,6 +157,7 @@ def _with_adapter(model: Any, adapter: Asset) -> Any:
 
     with _explained(adapter.name), warnings.catch_warnings():
         warnings.filterwarnings("error", ".*missing adapter keys")  # they would stay at zero
+        warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # which is seen to below
         try:
             loaded = peft.PeftModel.from_pretrained(model, adapter.name, revision=adapter.revision)
             untie_if_adapted(loaded.get_base_model())

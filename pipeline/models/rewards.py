@@ -21,7 +21,7 @@ from pipeline.models.fast.guard import trusted_body
 from pipeline.models.fast.packing import pack
 from pipeline.models.precision import computing_in, halve_frozen
 from pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec, pad
-from pipeline.progress import track
+from pipeline.progress import say_once, track
 
 Row = list[Any]  # one entry for each token
 _TOKENS_AT_ONCE = 4096
@@ -85,6 +85,10 @@ class RewardModel(abc.ABC):
         """A sampled reply must be scored. The prompt's beginning goes first, and then its end."""
         wanted = min(len(self.codec.replies([reply])[0]) + 1, self.codec.max_reply_tokens)
         room = self.context
+        say_once(
+            f"Warning: some conversations are over the {room:,} tokens that "
+            f"{self.model.name_or_path} can read. It is given their replies first."
+        )
         while room > 1:
             for_reply = min(wanted, room - max(min(_LEAST_OF_A_PROMPT, room // 4), 1))
             for_prompt = min(room - for_reply, self.codec.max_prompt_tokens)

@@ -41,6 +41,11 @@ class Calibrated:
         _refuse_non_finite("A reward model", scores, replies)
         return scores
 
+    def texts_seen(self, prompts: Sequence[str], replies: Sequence[str]) -> list[str | None]:
+        """What a model is given of each conversation, where that is not all of it."""
+        of_model = getattr(self.scorer, "texts_seen", None)
+        return of_model(prompts, replies) if of_model else []
+
     def calibrate(self, raw: Tensor) -> Tensor:
         return ((raw - self.mean) / self.std).float()
 

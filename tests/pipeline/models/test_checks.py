@@ -113,7 +113,7 @@ def test_a_tokenizer_larger_than_its_model_is_refused_unless_no_text_needs_it(sa
 
 def test_ids_with_no_text_are_counted_and_said(saved, tokenizer, capsys):
     asset, config = accepted(saved(spare=len(tokenizer)))
-    policy = assembly.policy(loading.load_language_model(asset, CPU), tokenizer, config)
+    policy = assembly.policy(loading.load_language_model(asset, CPU), tokenizer, config, 44)
     speak_as("")
     samples = sample(policy, [HI] * 4, torch.Generator().manual_seed(0))
     words = [len(tokenizer(text)["input_ids"]) for text in samples.texts]

@@ -12,7 +12,7 @@ from pipeline.models.sampling import sample
 from pipeline.models.scorers import each_reply
 from pipeline.models.tokens import Codec
 from pipeline.training.loop import Loop
-from pipeline.training.reward import drop_indistinguishable, held_out_accuracy, train_reward
+from pipeline.training.reward import held_out_accuracy, learnable, train_reward
 from pipeline.training.sft import train_sft
 
 CPU = torch.device("cpu")
@@ -52,10 +52,8 @@ def test_soft_labels_teach_their_margins(checkpoint):
 def test_pairs_that_become_identical_when_cut_are_dropped(checkpoint):
     same = Comparison("Hi.", ["It is Paris. Thanks.", "It is Paris. Cheers."], [1.0])
     different = Comparison("Hi.", ["It is Paris.", "It is Rome."], [1.0])
-    assert drop_indistinguishable(reward_model(checkpoint).codec, [same, different]) == (
-        [different],
-        0,
-    )
+    kept, counts = learnable(reward_model(checkpoint), [same, different], "gold")
+    assert kept == [different] and (counts["identical_once_cut"], counts["replies_cut"]) == (1, 0)
 
 
 def test_accuracy_beside_the_longer_wins_baseline():
