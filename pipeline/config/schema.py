@@ -253,6 +253,7 @@ class BestOfNConfig(OptimiserConfig):
 class AdaptiveKlConfig(_Section):
     target: Positive
     horizon: Count
+    damping: NonNegative = 0.0  # 0: the published rule
 
 
 @dataclass(frozen=True)

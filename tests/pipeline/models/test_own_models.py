@@ -43,6 +43,7 @@ def bert(tmp_path_factory):
     config = AutoConfig.for_model(
         "bert", hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2,
         initializer_range=0.5, id2label={0: "bad", 1: "fair", 2: "good"},
+        problem_type="single_label_classification",
     )  # fmt: skip
     folder = tmp_path_factory.mktemp("bert")
     loading.save(AutoModelForSequenceClassification.from_config(config), tokenizer, folder)
@@ -88,8 +89,6 @@ def test_a_classifier_scores_the_log_odds_of_its_class_alone_or_in_a_batch(bert)
 def test_what_is_not_a_fitting_model_is_refused(bert, checkpoint):
     with pytest.raises(UserError, match=r"classes bad, fair, good\. Set gold\.label"):
         ready_made(bert)
-    with pytest.raises(UserError, match=r"at most 512 tokens.*gold\.max_prompt_tokens"):
-        ready_made(bert, label="good", max_prompt_tokens=500)
     with pytest.raises(UserError, match="not a sequence classifier"):
         ready_made(checkpoint)
     with pytest.raises(UserError, match="has no weights for score"):
@@ -214,3 +213,10 @@ def test_a_pickle_that_holds_more_than_tensors_is_not_run(checkpoint, tmp_path):
     with pytest.raises(UserError, match="safetensors"):
         loading.load_language_model(local(folder, trusted=True), CPU)
     assert not marker.exists()
+
+
+def test_an_encoder_is_given_the_reply_first_where_a_conversation_is_too_long(bert):
+    reward, prompt = ready_made(bert, label="good"), as_dialogue("first " + "word " * 600 + "last")
+    whole, long = reward.texts_seen([PROMPTS[0], prompt], ["No", "reply " * 100 + "end"])
+    assert whole is None and "first" not in long and long.count("reply") == 100
+    assert len(long.split()) <= 512 and "last [SEP] reply" in long and long.endswith("end [SEP]")

@@ -65,17 +65,19 @@ def test_a_new_key_with_a_default_keeps_ids(monkeypatch):
 def test_released_defaults_never_change():
     """Keys leave defaults out, so a changed default would reuse results made with the old one."""
     released = json.loads((Path(__file__).parents[2] / "fixtures" / "defaults.json").read_text())
-    assert released.items() <= flatten(defaults()).items()
+    keyed = {k: value for k, value in released.items() if not k.startswith(NOT_IN_THE_RESULT)}
+    assert keyed.items() <= flatten(defaults()).items()
 
 
 def test_a_file_counts_by_its_content_not_its_path(plan, tmp_path):
-    (tmp_path / "config.json").write_text("{}")
+    (model := tmp_path / "model").mkdir()
+    (model / "config.json").write_text("{}")
     folder = tmp_path / "data"
     folder.mkdir()
     (folder / "a.jsonl").write_text("one")
 
     def key(path):
-        config = parse({"data": {"path": str(path)}, "policy": {"name": str(tmp_path)}})
+        config = parse({"data": {"path": str(path)}, "policy": {"name": str(model)}})
         return make_plan(config).keys["data"]
 
     first = key(folder / "a.jsonl")
