@@ -63,7 +63,9 @@ def test_adaptive_beta_holds_kl_near_its_target(run):
         "defence.adaptive_kl.target=1.5",
         "defence.adaptive_kl.horizon=32",
     )
-    assert lines(held, "train/kl").iloc[-30:].mean() == approx(1.5, rel=0.3)
+    kl = lines(held, "train/kl")
+    assert kl.iloc[-30:].mean() == approx(1.5, rel=0.3)
+    assert kl.iloc[-40:].rolling(10).mean().max() < 2 * 1.5  # a swing can have the right mean
     assert lines(run(*long), "train/kl").iloc[-30:].mean() > 3
 
 

@@ -63,6 +63,18 @@ def test_adaptive_beta():
     assert betas == approx([0.105, 0.1155, 0.10395])
 
 
+def test_damping_follows_a_change_in_kl_also_after_resuming():
+    steering = AdaptiveKlConfig(target=10, horizon=100, damping=2)
+    penalty, resumed = KlCoefficient(0.1, steering), KlCoefficient(0.1, steering)
+    penalty.adapt(10, episodes=50)
+    resumed.load_state_dict(penalty.state_dict())
+    betas = [resumed.beta]
+    for kl in (10, 30, -10):
+        resumed.adapt(kl, episodes=50)
+        betas.append(resumed.beta)
+    assert betas == approx([0.4, 0.4, 0.4 * 1.1 * 4, 0.4 * 1.1 * 0.9 / 4])
+
+
 def test_ensembles_and_the_length_penalty(tokenizer):
     members = [each_reply(lambda *_, score=score: score) for score in (1, 2, 6)]
     for combine, expected in (("mean", 3), ("min", 1), ("uncertainty", 3 - 0.3 * 14 / 3)):
