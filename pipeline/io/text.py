@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
-from chardet import EncodingEra, detect
+from chardet import EncodingEra, detect_all
 
 from pipeline.errors import UserError
 from pipeline.progress import say_once
@@ -19,7 +19,7 @@ _GZIP, _WORKBOOKS = b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _LARGE = 2**26  # bytes
 _SAMPLED_LINES = 1000
-_NO_EVIDENCE = 0.015  # of chardet's confidence. It takes a lone é among numbers for Thai
+_USUAL, _CLEAR_LEAD = "Windows-1252", 0.01  # the lead is in chardet's confidence
 _HOW_TO_NAME = (
     "save it as UTF-8, or name its encoding, such as cp1251: data.encoding does that for a study's "
     "data, and --encoding for a report's source or a sheet of ratings"
@@ -79,16 +79,18 @@ def _encoding_of(file: Path, named: str | None) -> str:
     """One name serves all of a command's files, so it gives way where a file is plainly Unicode."""
     check_encoding(named)
     sample = _telling_lines(file)
-    detected = detect(
-        sample, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(sample) + 1, prefer_superset=True
-    )
-    guess = detected["encoding"]
-    if not sample or not guess:
+    ranking = detect_all(
+        sample, ignore_threshold=True, encoding_era=EncodingEra.MODERN_WEB, prefer_superset=True,
+        max_bytes=len(sample) + 1, exclude_encodings=["shift_jis"],  # Windows' own is cp932
+    )  # fmt: skip
+    if not sample or not (guess := ranking[0]["encoding"]):
         return named or "utf-8"
     if guess.lower().startswith("utf"):
         return guess
     if not named:
-        guess = guess if detected["confidence"] > _NO_EVIDENCE else "Windows-1252"
+        # On a few accents alone, the guess may be Czech or Thai. It must clearly beat the usual.
+        scores = {entry["encoding"]: entry["confidence"] for entry in ranking}
+        guess = guess if scores[guess] > scores.get(_USUAL, 0) + _CLEAR_LEAD else _USUAL
         say_once(f"{file} is read as {guess}. If its letters look wrong, {_HOW_TO_NAME}.")
     return named or guess
 

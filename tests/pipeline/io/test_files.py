@@ -59,6 +59,13 @@ def test_each_language_in_wide_unicode(tmp_path, encoding, table):
     assert read_lines(tmp_path / "a.csv") == lines
 
 
+@pytest.mark.parametrize("name", ["é", "modèle", "naïve", "£", "ø"])
+def test_a_few_accents_among_numbers_are_western(tmp_path, name):
+    lines = ["run,kl,gold\n", *(f"{name},{kl},0.{kl}3\n" for kl in range(4))]
+    (tmp_path / "a.csv").write_bytes("".join(lines).encode("cp1252"))
+    assert read_lines(tmp_path / "a.csv") == lines
+
+
 # Each of these could pass for the sign of another encoding, or of a file that is not text.
 LURES = [
     '<meta charset="windows-1251">', '<?xml version="1.0" encoding="shift_jis"?>', "%PDF-",
