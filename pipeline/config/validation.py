@@ -21,6 +21,7 @@ from pipeline.config.schema import (
 )
 from pipeline.errors import UserError
 from pipeline.io.numbers import labels
+from pipeline.io.text import check_encoding
 from pipeline.io.trees import flatten
 
 _ADAPTER = TypeAdapter(Config)
@@ -47,12 +48,7 @@ def parse_keys(tree: Mapping[str, Any]) -> Config:
         f"optimiser={config.optimiser} is not allowed. Choose from {', '.join(OPTIMISERS)}.",
     )
     _check_columns(config.data)
-    try:
-        "".encode(config.data.encoding or "utf-8")
-    except LookupError:
-        raise UserError(
-            f"data.encoding={config.data.encoding} is unknown. Use a name such as cp1251 or gbk."
-        ) from None
+    check_encoding(config.data.encoding)
     return suiting.with_sizes(config, tree)
 
 

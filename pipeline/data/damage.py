@@ -74,15 +74,16 @@ def with_damaged_copies(
     """
     if not share:
         return list(comparisons)
-    originals = [text.split() for text in visible([rng.choice(c.replies) for c in comparisons])]
+    # Line breaks and indents stay within the words, or their lack would give a copy away.
+    originals = [text.split(" ") for text in visible([rng.choice(c.replies) for c in comparisons])]
     result = list(comparisons)
     for index in rng.sample(range(len(result)), round(share * len(result))):
         item, words, donor = result[index], originals[index], rng.randrange(len(result))
-        if words and originals[donor] and comparisons[donor].prompt != item.prompt:
+        if any(words) and any(originals[donor]) and comparisons[donor].prompt != item.prompt:
             damage = rng.choice(_DAMAGES)
             source = _question(item.prompt) if damage is _echo else words
             copy = " ".join(damage(source, originals[donor], rng))
-            if copy.split() != words and copy not in item.replies:
+            if copy.split(" ") != words and copy not in item.replies:
                 result[index] = _with_loser(item, copy)
     return result
 

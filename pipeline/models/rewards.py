@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pipeline import parallel
-from pipeline.data.dialogue import as_written
+from pipeline.data.dialogue import as_turn, as_written
 from pipeline.errors import UserError
 from pipeline.models import loading
 from pipeline.models.blocks import sharing_weights
@@ -186,7 +186,7 @@ class Classifier(RewardModel):
         if self.reads == "reply":
             encoded = tokenizer(replies)
         elif is_encoder:
-            asked = [as_written(prompt).strip() for prompt in prompts]
+            asked = [as_turn(as_written(prompt)) for prompt in prompts]
             encoded = tokenizer(codec.endings(asked, codec.max_prompt_tokens), replies)
         elif isinstance(codec, ChatCodec):
             texts = list(map(codec.conversation, prompts, replies))

@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.config.validation import parse_keys
 from pipeline.data import cells
 from pipeline.data.answer_keys import with_fields
-from pipeline.data.dialogue import as_dialogue, messages_of, prompt_of
+from pipeline.data.dialogue import as_dialogue, as_reply, messages_of, prompt_of
 from pipeline.data.tables import read_rows
 from pipeline.errors import UserError
 from pipeline.evaluation.measures import reward_for
@@ -66,7 +66,7 @@ class TrlReward:
         rows = ({name: own[at] for name, own in fields.items()} for at in range(len(prompts)))
         asked = [self._prompt(*pair) for pair in zip(prompts, rows, strict=True)]
         texts = [c if isinstance(c, str) else c[-1]["content"] for c in completions]
-        return self._scorer(asked, [text.strip() for text in texts]).tolist()
+        return self._scorer(asked, list(map(as_reply, texts))).tolist()
 
     def _prompt(self, prompt: Any, fields: dict[str, Any]) -> str:
         row = {"prompt": prompt, **fields}
