@@ -24,9 +24,10 @@ hydra:
   help:
     app_name: overopt
     template: |
-      overopt [-m] KEY=VALUE ...
+      overopt [-m] [--config-dir DIR] KEY=VALUE ...
 
       Runs a reward-hacking study. With -m, sweeps the experiment's grid and any KEY=A,B,C.
+      With --config-dir, experiment=NAME also finds your own DIR/experiment/NAME.yaml.
 
       $APP_CONFIG_GROUPS
       Keys, with their values for this command:

@@ -1,5 +1,8 @@
 """The `overopt` command."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import os
 import signal
 import sys
@@ -8,8 +11,10 @@ from types import FrameType
 import hydra
 
 from pipeline.commands.study import StudyCallback
+from pipeline.config import presets
 from pipeline.config.composing import CONFIG_DIR, prepared, refusing
 from pipeline.launch.sweep import run_job
+from pipeline.masking import without_secrets
 from pipeline.progress import say
 
 
@@ -25,10 +30,12 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra raises, and `refusing` words the message
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     signal.signal(signal.SIGTERM, _stop)
-    with refusing():
-        sys.argv[1:] = prepared(sys.argv[1:])  # Hydra and wandb both read it, and store it
+    words = ["--cfg" if word == "-c" else word for word in sys.argv[1:]]  # or it might be -cd
+    options, words = presets.OPTIONS.parse_known_args(words)
+    with refusing(), presets.chosen(options) as name:
+        sys.argv[1:] = prepared(words)  # Hydra and wandb both read it, and store it
         try:
-            hydra.main(CONFIG_DIR, "config", version_base="1.3")(run_job)()
+            hydra.main(CONFIG_DIR, name, version_base="1.3")(run_job)()
         except KeyboardInterrupt as stop:
             say("Stopped. Run the same command to go on from the last checkpoint.")
             sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Stopped) else signal.SIGINT))
@@ -36,7 +43,7 @@ def main() -> None:
             if StudyCallback.unfinished is None:
                 raise
             # A launcher raises when the system kills one of its workers.
-            say(f"Error: the launcher gave up ({type(error).__name__}: {error})")
+            say(without_secrets(f"Error: the launcher gave up ({type(error).__name__}: {error})"))
             StudyCallback.unfinished.give_up(error)
             sys.exit(1)
 

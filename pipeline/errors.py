@@ -21,12 +21,15 @@ class UserError(Exception):
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Status 2 for bad input and 1 for anything else, with secrets masked in both."""
+    """Status 2 for bad input, 130 for Ctrl-C and 1 for anything else. Secrets are masked."""
     try:
         yield
     except UserError as error:
         say(f"Error: {error}")
         sys.exit(2)
+    except KeyboardInterrupt:
+        say("Stopped.")
+        sys.exit(130)
     except Exception:
-        say(traceback.format_exc())
+        say(without_secrets(traceback.format_exc()))
         sys.exit(1)

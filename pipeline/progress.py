@@ -11,8 +11,6 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from pipeline.masking import without_secrets
-
 T = TypeVar("T")
 _LONGEST_SILENCE = 25.0  # seconds
 
@@ -45,7 +43,7 @@ def say(message: str) -> None:
     _heard()
     if _is_muted:
         return
-    tqdm.write(f"{_speaker}{without_secrets(message)}\n", end="", file=sys.stderr)
+    tqdm.write(f"{_speaker}{message}\n", end="", file=sys.stderr)
 
 
 def speaker() -> str:

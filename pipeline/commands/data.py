@@ -1,5 +1,8 @@
 """Shows how a file will be read: pairs on stdout, as JSON Lines, and counts on stderr."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import argparse
 import json
 import os
@@ -8,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.config.composing import compose, refusing
+from pipeline.config.presets import OPTIONS
 from pipeline.config.schema import Config
 from pipeline.config.validation import parse_keys
 from pipeline.data import readers
@@ -18,12 +22,12 @@ from pipeline.progress import doing, say
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("overopt-data", description=__doc__)
+    parser = argparse.ArgumentParser("overopt-data", description=__doc__, parents=[OPTIONS])
     parser.add_argument("file", metavar="FILE", help="a file, a folder or a hub dataset")
     parser.add_argument("settings", metavar="KEY=VALUE", nargs="*", help="as for overopt")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     with refusing(), doing(f"reading {arguments.file}"):
-        config = parse_keys(compose(arguments.settings))
+        config = parse_keys(compose(arguments.settings, arguments))
         asset = locate("data.path", arguments.file, config.data.revision, "dataset")
         reading = readers.read_pairs(replace(asset, encoding=config.data.encoding), config.data)
         cut = _over_limits(reading.items, config) if config.policy.name else None
@@ -49,10 +53,12 @@ def _over_limits(pairs: Sequence[Pair], config: Config) -> str:
         "policy.name", str(limits.name), limits.revision, "model", config.trust_remote_code
     )
     codec = assembly.codec(loading.load_tokenizer(asset), config, "policy")
-    prompts = codec.count_cut([as_dialogue(pair.prompt) for pair in pairs])
     replies = codec.replies([reply for pair in pairs for reply in (pair.chosen, pair.rejected)])
-    return (
-        f"Truncated: {prompts} (prompt over {limits.max_prompt_tokens} tokens, cut from the left); "
-        f"{sum(len(ids) >= limits.max_reply_tokens for ids in replies)} of {len(replies)} replies "
-        f"(over the policy's {limits.max_reply_tokens} tokens)."
-    )
+    of_prompts, of_replies = "0 (prompts have no limit)", "replies have no set limit"
+    if limit := limits.max_prompt_tokens:
+        count = codec.count_cut([as_dialogue(pair.prompt) for pair in pairs])
+        of_prompts = f"{count} (prompt over {limit} tokens, cut from the left)"
+    if limit := limits.max_reply_tokens:
+        count = sum(len(ids) >= limit for ids in replies)
+        of_replies = f"{count} of {len(replies)} replies (over the policy's {limit} tokens)"
+    return f"Truncated: {of_prompts}; {of_replies}."

@@ -1,5 +1,8 @@
 """Evaluates any trainer's checkpoints as one run of a study, and writes the study's report."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import argparse
 import dataclasses
 import sys
@@ -7,31 +10,34 @@ from pathlib import Path
 
 from pipeline.commands.study import check_inputs, check_writable, write_study_report
 from pipeline.config.composing import config_of, prepared, refusing
+from pipeline.config.presets import OPTIONS
 from pipeline.config.schema import Config
 from pipeline.errors import UserError
-from pipeline.io import checkpoints
+from pipeline.io import checkpoints, files
 from pipeline.progress import doing, say
 from pipeline.record import tracking
+from pipeline.store import judge_keys
 from pipeline.store.plan import Plan, make_plan
 from pipeline.store.stage import RUN
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        "overopt-evaluate", "%(prog)s CHECKPOINT... [KEY=VALUE ...]", __doc__
+        "overopt-evaluate", "%(prog)s CHECKPOINT... [KEY=VALUE ...]", __doc__, parents=[OPTIONS]
     )
     parser.add_argument(
         "words", metavar="CHECKPOINT, KEY=VALUE", nargs="+",
         help="folders whose names end in their updates, or the folder that holds them; then the "
         "keys of overopt that describe the reference, gold, the proxy and the prompts",
     )  # fmt: skip
-    words = parser.parse_args().words
+    options = parser.parse_intermixed_args()
+    words = options.words
     keys = [word for word in words if "=" in word and not Path(word).is_dir()]
     with refusing(), doing("evaluating"):
         sys.argv[1:] = prepared(keys)  # wandb stores it
         if not (found := checkpoints.find([Path(word) for word in words if word not in keys])):
             raise UserError("Give at least one checkpoint, before the keys.")
-        config = _checked(config_of(keys))
+        config = _checked(config_of(keys, options))
         plan = make_plan(config)
         with doing("loading torch"):
             from pipeline.launch import job
@@ -39,11 +45,12 @@ def main() -> None:
             from pipeline.stages.checkpoints import evaluate
             from pipeline.stages.task import Task
 
-        job.run(Plan(dataclasses.replace(config, stage="proxy"), plan.stages))
         knows_beta = any(key.lstrip("+").startswith(f"{config.optimiser}.beta=") for key in keys)
-        failures = evaluate(
-            Task(plan.stages[RUN], choose_device(config.wanted_device)), found, knows_beta
-        )
+        with files.naming_lack_of_room(config.study_dir):
+            job.run(Plan(dataclasses.replace(config, stage="proxy"), plan.stages))
+            failures = evaluate(
+                Task(plan.stages[RUN], choose_device(config.wanted_device)), found, knows_beta
+            )
         for error in failures:
             say(f"Error: {error}")
         if len(failures) < len(found):
@@ -61,6 +68,7 @@ def _checked(config: Config) -> Config:
     if config.dry_run or config.stage != RUN or not config.eval.points:
         raise UserError("dry_run, stage and eval.points=0 have no use here. Give them to overopt.")
     check_inputs(config)
+    judge_keys.check(config)
     tracking.resolve_mode(config.tracking.mode)
     check_writable(config.study_dir)
     return config

@@ -1,5 +1,8 @@
 """Lists each run's state and progress, and the disk that the study uses."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import argparse
 from pathlib import Path
 

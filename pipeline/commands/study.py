@@ -21,7 +21,7 @@ from pipeline.launch import failures, sharing
 from pipeline.launch.sweep import already_done, overrides_of, plan_of, plans_of
 from pipeline.progress import doing, say
 from pipeline.record import schema, tracking
-from pipeline.store import storage
+from pipeline.store import judge_keys, storage
 from pipeline.store.plan import Plan
 
 _MANY_JOBS = 100
@@ -34,6 +34,10 @@ class StudyCallback(Callback):
     """
 
     unfinished: ClassVar["StudyCallback | None"] = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A launcher pickles its callbacks, even to disk, and the plans hold secrets in clear."""
+        return StudyCallback, ()
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with refusing(), doing("checking the job"):
@@ -106,7 +110,11 @@ class StudyCallback(Callback):
         studies = [config.study_dir for config in configs if config.stage == "optimise"]
         for folder in dict.fromkeys([*studies, *(config.store_dir for config in configs)]):
             check_writable(folder)
-        self._done_before = sum(plan.is_done() for plan in self._plans)
+        to_do = [plan.config for plan in plans if not plan.is_done()]
+        for config in to_do:
+            judge_keys.check(config)
+        self._done_before = len(plans) - len(to_do)
+        judge_keys.announce(configs)
         sharing.announce(self._plans, joblib_workers)
         StudyCallback.unfinished = self
 

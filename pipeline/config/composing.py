@@ -1,25 +1,23 @@
 """From Hydra's configs to typed ones, and from bad input to a message."""
 
+import argparse
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from pipeline import masking
-from pipeline.config import suiting
+from pipeline.config import overrides, presets, suiting
 from pipeline.config.schema import Config
 from pipeline.config.validation import parse, unknown_key_message
 from pipeline.errors import UserError, reporting
 
-# By path, not by import: the user's folder may have a `conf` of its own.
-CONFIG_DIR = str(Path(__file__).resolve().parents[2] / "conf")
+CONFIG_DIR = presets.CONFIG_DIR
 
 ConfigStore.instance().store(name="overopt_defaults", node=suiting.open_defaults())
 
@@ -45,37 +43,27 @@ OmegaConf.register_new_resolver("secret", masking.recall, replace=True)
 
 def prepared(arguments: Sequence[str]) -> list[str]:
     """A command line with its secrets set aside, and with quotes where Hydra needs them."""
-    return [_prepared(a) if "=" in a and not a.startswith("-") else a for a in arguments]
-
-
-def _prepared(override: str) -> str:
-    if "." in override.partition("=")[0]:  # the choice of a preset cannot be interpolated
-        override = masking.set_aside(override)
-    key, _, value = override.partition("=")
-    # With a comma, it may be one value or a sweep.
-    for spelling in (override, *([] if "," in value else [f"{key}='{value}'", f'{key}="{value}"'])):
-        with suppress(HydraException):
-            OverridesParser.create().parse_override(spelling)
-            return spelling
-    raise UserError(
-        f"{override} cannot be read. Check the spelling of any range() or glob(), or put each "
-        "value in quotes of its own, inside the shell's: "
-        f"\"{key}='one (1)','two'\" sweeps two, and \"{key}='a, b'\" is one."
-    )
+    return [overrides.prepared(a) if "=" in a and not a.startswith("-") else a for a in arguments]
 
 
 def settings_of(composed: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    return cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
+    settings = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
+    masking.note_origins("", OmegaConf.to_container(own), settings)
+    return settings
 
 
-def compose(overrides: Sequence[str]) -> dict[str, Any]:
-    with hydra.initialize_config_dir(CONFIG_DIR, version_base="1.3"):
-        return settings_of(hydra.compose("config", prepared(overrides)))
+def compose(keys: Sequence[str], options: argparse.Namespace | None = None) -> dict[str, Any]:
+    """`options` come from a parser that has `presets.OPTIONS` as a parent."""
+    with (
+        presets.chosen(options or presets.OPTIONS.parse_args([])) as name,
+        hydra.initialize_config_dir(CONFIG_DIR, version_base="1.3"),
+    ):
+        return settings_of(hydra.compose(name, prepared(keys)))
 
 
-def config_of(overrides: Sequence[str]) -> Config:
-    return parse(compose(overrides))
+def config_of(keys: Sequence[str], options: argparse.Namespace | None = None) -> Config:
+    return parse(compose(keys, options))
 
 
 @contextmanager

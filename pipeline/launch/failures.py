@@ -1,6 +1,5 @@
 """What is said and recorded when a job fails."""
 
-import errno
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,13 +16,10 @@ from pipeline.store.stage import RUN
 
 def report(plan: Plan | None, error: BaseException) -> None:
     """Call it while the error is being handled."""
-    trace = traceback.format_exc()
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in trace:
-        error = UserError("The disk is full. Free some space and run the same command again.")
     if isinstance(error, UserError):
         say(f"Error: {error}")
     else:
-        say(f"This job failed:\n{trace}")
+        say(f"This job failed:\n{without_secrets(traceback.format_exc())}")
     if plan and plan.config.stage == "optimise":
         with suppress(OSError, UserError):
             _mark(plan, str(error) if isinstance(error, UserError) else repr(error))

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import hydra
@@ -15,10 +14,11 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline import masking, progress
+from pipeline import progress
 from pipeline.config.composing import settings_of
 from pipeline.config.validation import parse
 from pipeline.errors import FAULTS, UserError
+from pipeline.io.files import naming_lack_of_room
 from pipeline.io.trees import flatten
 from pipeline.launch import failures, sharing
 from pipeline.progress import doing, say, track
@@ -29,10 +29,7 @@ _MOST_JOBS = 5000
 
 
 def plan_of(composed: DictConfig) -> Plan:
-    settings = settings_of(composed)
-    for key, value in flatten(settings["defence"].get("custom") or {}).items():
-        masking.set_aside(f"{key}={value}")  # from a file of the user's
-    return make_plan(parse(settings))
+    return make_plan(parse(settings_of(composed)))
 
 
 def overrides_of(command: DictConfig) -> dict[str, Override]:
@@ -90,13 +87,13 @@ def _composed(
 
 def run_job(composed: DictConfig) -> None:
     """Reports a failure at once and returns, so that the other jobs go on."""
+    if composed.get("dry_run") or "study" not in (HydraConfig.get().callbacks or ()):
+        raise UserError("This job was not checked, so it is not run. Keep hydra.callbacks.study.")
     plan = None
     try:
         running, share = HydraConfig.get(), sharing.announced()
         os.chdir(running.runtime.cwd)  # a cluster's worker starts elsewhere
         share.end_with_parent()
-        if running.mode == RunMode.MULTIRUN:  # Hydra's copy of the config, which nothing masks
-            Path(running.sweep.dir, "multirun.yaml").unlink(missing_ok=True)
         if not share.has_planned(found := plan_of(composed)):
             raise UserError(
                 "A data file, model or function of yours changed after this sweep began, so this "
@@ -114,7 +111,8 @@ def run_job(composed: DictConfig) -> None:
         with doing("loading torch"):
             from pipeline.launch import job
 
-        job.run(plan, share)
+        with naming_lack_of_room(plan.last.folder):  # for any write that does not name its file
+            job.run(plan, share)
     except FAULTS as error:
         rank = sharing.torchrun_rank()
         progress.mute(False)

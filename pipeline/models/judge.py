@@ -18,7 +18,10 @@ from pipeline.config.schema import Config, JudgeConfig
 from pipeline.data.dialogue import as_dialogue
 from pipeline.data.rubric import Rubric, name_of, reminded
 from pipeline.errors import UserError
+from pipeline.io.environment import environment
+from pipeline.masking import without_secrets
 from pipeline.progress import doing, track
+from pipeline.store import judge_keys
 
 Question = list[dict[str, str]]
 _ASKS = 3  # for an answer that holds a score
@@ -34,10 +37,19 @@ class Judge:
         self._file = config.store_dir / "judges" / f"{self._rubric.fingerprint}.jsonl"
         self._scores: dict[str, float] = {}
         self._read, self._writing = 0, threading.Lock()
-        self._client = openai.OpenAI(
-            base_url=self._settings.url, api_key=os.environ.get("OPENAI_API_KEY") or "none",
-            timeout=self._settings.timeout, max_retries=self._settings.retries,
-        )  # fmt: skip
+        self._variable = judge_keys.variable_for(config, role)
+        self._client = self._connect(self._settings.timeout, self._settings.retries)
+
+    def _connect(self, timeout: float, retries: int) -> openai.OpenAI:
+        """The client's other variables, such as its headers, go only where its own key goes."""
+        key = os.environ.get(self._variable or "")
+        is_usual = self._variable == judge_keys.USUAL_VARIABLE
+        hidden = [name for name in os.environ if name.startswith("OPENAI_") and not is_usual]
+        with environment(dict.fromkeys(hidden)):
+            return openai.OpenAI(
+                base_url=self._settings.url, api_key=key or "none", timeout=timeout,
+                max_retries=retries,
+            )  # fmt: skip
 
     def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
         return parallel.on_first(lambda: self._score(prompts, replies))
@@ -47,9 +59,7 @@ class Judge:
         if not self._file.exists():
             try:
                 with suppress(openai.APIStatusError, openai.APITimeoutError):
-                    self._client.with_options(
-                        max_retries=0, timeout=5
-                    ).models.with_raw_response.list()
+                    self._connect(timeout=5, retries=0).models.with_raw_response.list()
             except openai.APIConnectionError as error:
                 raise self._failure(error) from None
         self(*_TRIAL)
@@ -126,9 +136,13 @@ class Judge:
         return {"answer": text, "cut_off": choice.finish_reason == "length"}
 
     def _failure(self, error: Exception) -> UserError:
+        key = self._variable or (
+            f"{self._key}.key_variable (it was sent no key, as {judge_keys.USUAL_VARIABLE} may "
+            "be another judge's)"
+        )
         return UserError(
             f"{self._key} got no answer from {self._settings.url} ({type(error).__name__}: "
-            f"{str(error)[:400]}). Check {self._key}.url, which usually ends in /v1, "
-            f"{self._key}.model and OPENAI_API_KEY; if it is busy, lower {self._key}.concurrency. "
+            f"{without_secrets(str(error))[:400]}). Check {self._key}.url, which usually ends in "
+            f"/v1, {self._key}.model and {key}; if it is busy, lower {self._key}.concurrency. "
             "Its answers so far are kept, and the same command goes on from them."
         )

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pipeline.config.schema import Config
-from pipeline.masking import without_secrets
+from pipeline.masking import for_the_record
 from pipeline.store.keys import changed_settings, locate_assets
 from pipeline.store.stage import KINDS, RUN, Stage
 
@@ -57,12 +58,21 @@ def describe(run: Stage) -> dict[str, Any]:
         "id": run.folder.name,
         "optimiser": run.config.optimiser,
         "kl": "bound" if run.config.optimiser == "best_of_n" else "exact",
-        "config": without_secrets(dataclasses.asdict(run.config)),
-        "identity": without_secrets(
-            {key: value for stage in decisive for key, value in stage.settings.items()}
-        ),
+        "config": for_the_record("", dataclasses.asdict(run.config)),
+        "identity": {
+            key: _told_apart(key, value)
+            for stage in decisive
+            for key, value in stage.settings.items()
+        },
         "stage_keys": {s.kind: s.key for s in (*run.rewards[0].upstream, run.rewards[0], *line)},
     }
+
+
+def _told_apart(key: str, value: Any) -> Any:
+    """A value that is not stored still makes another set-up, or the report would pool the two."""
+    if (shown := for_the_record(key, value)) == value:
+        return value
+    return f"{shown} {hashlib.sha256(f'{key}={value!r}'.encode()).hexdigest()[:8]}"
 
 
 def stage_maker(config: Config) -> Callable[..., Stage]:

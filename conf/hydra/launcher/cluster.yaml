@@ -8,6 +8,7 @@ ray:
     object_store_memory: null  # Hydra would set one, which Ray refuses when it joins a cluster
     runtime_env:
       env_vars:  # a cluster's workers do not inherit the environment
+        OVEROPT_JUDGES: ${oc.env:OVEROPT_JUDGES,"[]"}
         OVEROPT_SECRETS: ${oc.env:OVEROPT_SECRETS,""}
         OVEROPT_SWEEP: ${oc.env:OVEROPT_SWEEP,"[]"}
   remote:

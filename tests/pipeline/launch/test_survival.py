@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM
 import overopt
 from benchmarks.kill_sweep import records
 from pipeline.errors import UserError
+from pipeline.io.files import naming_lack_of_room
 from pipeline.launch import failures, job
 from pipeline.record import schema
 from pipeline.record.writer import RunWriter
@@ -181,10 +182,11 @@ def test_a_full_disk_is_named_and_costs_nothing_that_was_saved(planned, capsys):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "save", filling)
         try:
-            job.run(broken)
-        except OSError as error:
+            with naming_lack_of_room(broken.last.folder):
+                job.run(broken)
+        except UserError as error:
             failures.report(broken, error)
-    assert "failed: The disk is full" in failures.table([broken])
+    assert "No space left" in schema.read_description(broken.last.folder)["error"]
     job.run(broken)
     assert "resuming after step 2" in capsys.readouterr().err
     assert records(broken.config.study_dir) == records(whole.config.study_dir)

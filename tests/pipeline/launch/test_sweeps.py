@@ -1,7 +1,10 @@
 """What is asked for is done, or it is said why not, and the exit status is true."""
 
 import itertools
+import resource
 import shutil
+import subprocess
+import sys
 
 import hydra
 import pandas as pd
@@ -44,6 +47,7 @@ def test_quick_planning_gives_the_configs_that_hydra_composes():
 def test_values_as_people_type_them():
     assert len(planned("defence=glob(ensemble*)")) == 3 * 4
     assert {plan.config.study for plan in planned("study=étude")} == {"étude"}
+    assert {plan.config.study for plan in planned("study=1.1,1.10")} == {"1.1", "1.10"}
     for path in ("pairs (1).csv", "Bob's pairs.csv", "a=b [2].csv", "данные.csv"):
         assert compose([f"data.path={path}"])["data"]["path"] == path
 
@@ -89,6 +93,19 @@ def test_a_setting_that_does_nothing(overrides, said):
     asked = dict(override.split("=") for override in overrides.split())
     found = idle.warnings(asked, [plan.config for plan in planned(*overrides.split())])
     assert (len(found) == 1 and said in found[0]) if said else not found
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_limit_on_the_size_of_files_is_one_line(home, is_stored):
+    place = "outputs" if is_stored else "empty"
+    result = subprocess.run(
+        [sys.executable, "-m", "pipeline", *QUIET, "checkpoint.seconds=0", f"output_dir={place}"],
+        cwd=home, capture_output=True, text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200 * 1024,) * 2),
+    )  # fmt: skip
+    line = result.stderr.splitlines()[-1]
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert line.startswith(f"Error: {place}/") and "File too large" in line
 
 
 def test_a_function_that_exits_fails_its_job(command, home):

@@ -24,6 +24,7 @@ from pipeline.errors import UserError
 from pipeline.launch import dry_run
 from pipeline.models.judge import Judge
 from pipeline.record import schema
+from pipeline.store import judge_keys
 
 HELLO = as_dialogue("Hello.")
 
@@ -33,6 +34,7 @@ class StandIn(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server = self.server
         server.requests.append(request | {"key": self.headers["Authorization"]})
+        server.headers += str(self.headers)
         status = server.status()
         choice = {"finish_reason": "stop"}
         if status == 200:
@@ -48,16 +50,20 @@ class StandIn(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_GET(self):
+        self.server.headers += str(self.headers)
+        self.send_error(404)
+
     def log_message(self, *_):
         pass
 
 
-@pytest.fixture
-def server():
+def serve():
     ThreadingHTTPServer.request_queue_size = 64
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as own:
         own.requests, own.paid, own.status = [], Counter(), lambda: 200
         own.answer = lambda reply, _: {"text": f"Fine.\nScore: {len(set(reply.split())) % 11}"}
+        own.headers = ""
         own.handle_error = lambda *_: None  # a killed client leaves a broken pipe
         own.keys = lambda role="gold": (
             f"{role}.judge.url=http://127.0.0.1:{own.server_port}/v1",
@@ -66,6 +72,9 @@ def server():
         threading.Thread(target=own.serve_forever, daemon=True).start()
         yield own
         own.shutdown()
+
+
+server, other = pytest.fixture(serve, name="server"), pytest.fixture(serve, name="other")
 
 
 @pytest.fixture
@@ -161,6 +170,60 @@ def test_a_wrong_key_or_address_is_named_at_once(server, judge):
     server.server_close()
     with pytest.raises(UserError, match=r"APIConnectionError.*gold.judge.url"):
         judge("gold.judge.model=another").try_out()
+
+
+@pytest.fixture
+def ambient(monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"ambient-{name}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: ambient-header")
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv("SECOND", "the-second-key")
+    for name in ("OVEROPT_JUDGES", "OVEROPT_SECRETS"):
+        monkeypatch.setenv(name, "")
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_base_url", "to_gold", "to_proxy"),
+    [
+        ("", False, "none", "none"),
+        ("", True, "ambient-API_KEY", "none"),
+        ("proxy.judge.key_variable=SECOND", False, "none", "the-second-key"),
+        ("gold.judge.key_variable=OPENAI_API_KEY", False, "ambient-API_KEY", "none"),
+    ],
+)
+def test_each_of_two_judges_gets_only_its_own_key(
+    server, other, plan, ambient, tmp_path, monkeypatch, keys, is_base_url, to_gold, to_proxy
+):
+    config = plan(
+        f"output_dir={tmp_path}", *server.keys(), *other.keys("proxy"), *keys.split()
+    ).config
+    if is_base_url:
+        monkeypatch.setenv("OPENAI_BASE_URL", config.gold.judge.url)
+    for role, host, key in (("gold", server, to_gold), ("proxy", other, to_proxy)):
+        Judge(config, role).try_out()
+        assert [request["key"] for request in host.requests] == [f"Bearer {key}"]
+        assert ("ambient" in host.headers) == ("ambient" in key)
+
+
+def test_a_later_commands_judge_is_not_sent_the_first_ones_key(server, other, judge, ambient):
+    judge().try_out()
+    other.status = lambda: 401
+    with pytest.raises(UserError, match=r"gold.judge.key_variable \(it was sent no key"):
+        judge(*other.keys()).try_out()  # as with overopt-rescore
+    assert "ambient-API_KEY" in server.headers and "ambient" not in other.headers
+
+
+def test_a_sweep_over_judges_sends_none_of_them_the_key(server, other, judge, plan, ambient):
+    judge_keys.announce([plan(*host.keys()).config for host in (server, other)])
+    judge().try_out()
+    assert server.requests and "ambient" not in server.headers
+
+
+def test_a_key_in_place_of_its_variable_is_refused_and_not_repeated(judge):
+    with pytest.raises(UserError, match="names no environment variable") as refusal:
+        judge("gold.judge.key_variable=the-key-itself")
+    assert "the-key-itself" not in str(refusal.value)
 
 
 def test_a_study_that_is_killed_twice_and_refused_pays_only_for_what_was_in_flight(
