@@ -1,7 +1,11 @@
 """Mirrors a study from its record to wandb. Doing so twice makes no duplicates."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.config.composing import refusing
@@ -11,7 +15,8 @@ from pipeline.progress import say, track
 from pipeline.record import schema, tracking
 from pipeline.store import storage
 
-_KEYS = ("tracking.mode", "tracking.project", "tracking.entity")
+_KEYS = ("tracking.mode", "tracking.project", "tracking.entity", "tracking.samples")
+_WITH_A_CHART = (".pdf", ".csv")
 
 
 def main() -> None:
@@ -24,28 +29,35 @@ def main() -> None:
         runs = schema.run_folders(study)
         if not runs:
             raise UserError(f"{study} holds no runs. Give <output_dir>/<study>.")
-        destination = _destination(study, runs, arguments.settings)
+        for folder in runs:
+            if schema.read_description(folder)["status"] == "finished":
+                schema.check_whole(folder)
+        destination = _destination(study, runs[0], arguments.settings)
+        if (mode := tracking.resolve_mode(destination.settings.mode)) == "disabled":
+            raise UserError("Tracking is disabled. Set tracking.mode to online or offline.")
         mirrored = 0
         for folder in track(runs, "mirroring"):
             if storage.is_being_written(folder):
                 say(f"{folder.name} is still running, so it is left out.")
                 continue
             with storage.locked(folder):
-                if not tracking.mirror(destination, folder):
+                # One run's consent to send text is not another's.
+                samples = _destination(study, folder, arguments.settings).settings.samples
+                settings = replace(destination.settings, samples=samples)
+                if not tracking.mirror(replace(destination, settings=settings), folder):
                     sys.exit(1)
             mirrored += 1
-        if charts := sorted(schema.report_folder(study).glob("*.png")):
+        # An audit's folder may hold pictures of the user's. Each of ours has its numbers beside it.
+        pictures = sorted(schema.report_folder(study).glob("*.png"))
+        if charts := [p for p in pictures if all(p.with_suffix(s).exists() for s in _WITH_A_CHART)]:
             tracking.mirror_charts(destination, charts)
     print(f"Mirrored {mirrored} runs.")
-    if tracking.resolve_mode(destination.settings.mode) == "offline":
+    if mode == "offline":
         say(tracking.offline_advice(study) or "")
 
 
-def _destination(study: Path, runs: list[Path], overrides: list[str]) -> tracking.Destination:
-    for folder in runs:
-        if schema.read_description(folder)["status"] == "finished":
-            schema.check_whole(folder)
-    config = schema.read_description(runs[0])["config"]
+def _destination(study: Path, run: Path, overrides: list[str]) -> tracking.Destination:
+    config = schema.read_description(run)["config"]
     settings = config.get("tracking", {}) | {"mode": "auto"}
     for override in overrides:
         key, _, value = override.partition("=")
@@ -53,6 +65,4 @@ def _destination(study: Path, runs: list[Path], overrides: list[str]) -> trackin
             raise UserError(f"{override} has no use here. Set {', '.join(_KEYS)}.")
         settings[key.removeprefix("tracking.")] = value
     chosen = parse_keys({"tracking": settings}).tracking
-    if tracking.resolve_mode(chosen.mode) == "disabled":
-        raise UserError("Tracking is disabled. Set tracking.mode=online or tracking.mode=offline.")
     return tracking.Destination(study, config.get("study", study.resolve().name), chosen)

@@ -16,7 +16,9 @@ from filelock import FileLock
 
 from pipeline.config.schema import Config, TrackingConfig
 from pipeline.errors import UserError
+from pipeline.io.environment import environment
 from pipeline.io.trees import flatten
+from pipeline.masking import for_the_record, without_secrets
 from pipeline.progress import doing, say
 from pipeline.record import schema
 from pipeline.record.schema import FORMAT_VERSION, Columns, without_nan
@@ -24,6 +26,7 @@ from pipeline.record.schema import FORMAT_VERSION, Columns, without_nan
 _SECONDS_TO_START, _SECONDS_TO_FINISH = 20, 60
 _SAMPLE_PROMPTS = 8
 _SAMPLE_COLUMNS = ("prompt", "text", "tokens", "proxy", "gold")
+_USERS_TEXT = ("data.path", "data.prompts", "data.demonstrations", "data.corpus", "labels.extra")
 # wandb gives each metric one x-axis, so these are logged a second time to be drawn against KL.
 _AGAINST_KL = ("proxy", "gold", "truth")
 
@@ -63,18 +66,10 @@ def offline_advice(study_dir: Path) -> str | None:
     )
 
 
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+def _may_send_text(settings: TrackingConfig, config: Mapping[str, Any]) -> bool:
+    """Unasked, only that of a world that we ship. Imported replies have no `data`."""
+    given = flatten(config)
+    return settings.samples or ("data" in config and not any(map(given.get, _USERS_TEXT)))
 
 
 def _wandbs_own() -> Any:
@@ -108,7 +103,7 @@ def resolve_mode(requested: str) -> str:
 def _is_logged_in() -> bool:
     """wandb looks for its own credentials, with no prompt and no connection."""
     quiet = {"WANDB_MODE": "online", "WANDB_SILENT": "true", "WANDB_ERROR_REPORTING": "false"}
-    with _environment(quiet):
+    with environment(quiet):
         import wandb
 
         try:
@@ -126,7 +121,7 @@ class Tracker:
         self._run: Any = None
         self.broken = False
         self._rows: list[list[Any]] = []
-        self._samples_due = False
+        self.sends_text = self._samples_due = False
         self._line = self._lines_held = 0  # a line's number is its step, so none is sent twice
         self.failed = False
 
@@ -136,9 +131,10 @@ class Tracker:
             yield
         except Exception as error:
             if not self.broken:
+                cause = without_secrets(str(error)) or type(error).__name__
                 say(
-                    f"Warning: wandb failed ({str(error) or type(error).__name__}). The record is "
-                    "whole, and overopt-sync can mirror it later."
+                    f"Warning: wandb failed ({cause}). The record is whole, and overopt-sync can "
+                    "mirror it later."
                 )
             self.broken = True
 
@@ -169,6 +165,7 @@ class Tracker:
                 settings=wandb.Settings(
                     silent=True, console="off", login_timeout=1, init_timeout=_SECONDS_TO_START,
                     finish_timeout=_SECONDS_TO_FINISH, finish_timeout_raises=True,
+                    save_code=False,  # it would send the changes to a user's presets and data
                 ),
             )  # fmt: skip
             self._lines_held = self._run.step
@@ -178,6 +175,7 @@ class Tracker:
         if not self._active:
             return
         import pyarrow.parquet as pq
+        import wandb
 
         with self._forgiving():
             for line in schema.read_metrics(folder):
@@ -185,12 +183,18 @@ class Tracker:
                 if "eval/kl" in line and file.exists():
                     self.add_samples(line["update"], pq.ParquetFile(file).read().to_pydict())
                 self.log({name: value for name, value in line.items() if value is not None})
+            # An earlier mirror may have sent every line without them.
+            if self._rows and self._line <= self._lines_held and "samples" not in self._run.summary:
+                self._run.summary["samples"] = wandb.Table(["update", *_SAMPLE_COLUMNS], self._rows)
 
     def describe(self, description: Mapping[str, Any]) -> None:
         if not self._active:
             return
         with self._forgiving():
             run = self._run
+            description = for_the_record("", dict(description))  # an old record may hold a secret
+            if not self.sends_text:
+                description.pop("error", None)  # it may quote a reply
             # `record` lets a report be made from wandb alone.
             whole = {"format_version": FORMAT_VERSION, **without_nan(description)}
             run.config.update(
@@ -204,6 +208,8 @@ class Tracker:
 
     def add_samples(self, update: int, responses: Columns) -> None:
         """The first reply to the first few prompts. They go out with the next line."""
+        if not self.sends_text:
+            return
         firsts = [row for row, sample in enumerate(responses["sample_id"]) if sample == 0]
         for row in firsts[:_SAMPLE_PROMPTS]:
             self._rows.append([update, *(responses[name][row] for name in _SAMPLE_COLUMNS)])
@@ -258,7 +264,7 @@ def tracked(
     values = {"WANDB_MODE": mode, "WANDB_DATA_DIR": str(destination.folder / "data")}
     if mode == "offline":
         values["WANDB_ERROR_REPORTING"] = "false"  # only this makes offline mean no connection
-    with _environment(values):
+    with environment(values):
         try:
             tracker.start(destination, mode, name, job_type, variant)
             yield tracker
@@ -276,6 +282,7 @@ def tracked_run(
     """Brought up to date with the record. Other weights upstream make it another wandb run."""
     upstream = json.dumps(description.get("stage_contents"))
     with tracked(destination, description["id"], description["optimiser"], upstream) as tracker:
+        tracker.sends_text = _may_send_text(destination.settings, description["config"])
         tracker.describe(description)
         tracker.replay(folder)
         yield tracker

@@ -1,26 +1,20 @@
-"""wandb's own settings decide, and a key is stored or shown nowhere."""
+"""wandb's own settings decide, and it gets the user's text only when asked to."""
 
-import os
 import shutil
+import sys
 
 import pytest
 import wandb
-from hypothesis import given
-from hypothesis import strategies as st
 
-from pipeline import masking
-from pipeline.config.composing import compose, prepared
+from pipeline.commands import sync
 from pipeline.config.schema import TrackingConfig
 from pipeline.errors import UserError
-from pipeline.record import tracking
-
-SHAPED, PLAIN, IN_A_FILE = "sk-" + "a1" * 12, "hunter2hunter2", "correct-horse-battery"
+from pipeline.record import schema, tracking
 
 
 @pytest.fixture(autouse=True)
 def apart(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OVEROPT_SECRETS", "")
     monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "config"))
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
 
@@ -55,56 +49,63 @@ def test_the_project(monkeypatch, tmp_path, theirs, ours, used):
         assert seen["project"] == used
 
 
-def test_no_file_and_no_line_holds_a_key(smoke, command, tmp_path):
-    shutil.copytree(smoke.study.parent / "store", tmp_path / "outputs" / "store")
-    (tmp_path / "judge.py").write_text(
-        "class Judge:\n"
-        "    def __init__(self, scorer, fail, **keys):\n"
-        f"        assert sorted(keys.values()) == {sorted([SHAPED, PLAIN, IN_A_FILE])}\n"
-        "        assert not fail, keys.values()\n"
-        "        self.scorer = scorer\n"
-        "    def __call__(self, prompts, replies):\n"
-        "        return self.scorer(prompts, replies)\n"
-    )
-    (tmp_path / "mine" / "defence").mkdir(parents=True)
-    (tmp_path / "mine" / "defence" / "judge.yaml").write_text(
-        f"custom: {{j: {{target: judge.py:Judge, arguments: {{password: {IN_A_FILE}}}}}}}"
-    )
-    at = "+defence.custom.j.arguments"
-    result = command(
-        "overopt", "-m", "--config-dir", "mine", "experiment=smoke", "defence=judge", "seed=1",
-        "ppo.beta=0", f"{at}.auth={SHAPED}", f"{at}.api_key={PLAIN}", f"{at}.fail=false,true",
-    )  # fmt: skip
-    assert result.returncode == 1 and "1 of 2 jobs failed" in result.stderr, result.stderr
-    assert list((tmp_path / "outputs").rglob("*.wandb")) and "'***'" in result.stderr
-    files = (file for file in (tmp_path / "outputs").rglob("*") if file.is_file())
-    for text in (result.stderr.encode(), *(file.read_bytes() for file in files)):
-        assert not any(key.encode() in text for key in (SHAPED, PLAIN, IN_A_FILE))
+def copied_run(smoke, study, number, **changes):
+    """As if it had been made from other settings, and had failed on a reply."""
+    original = schema.run_folders(smoke.study)[number]
+    run = shutil.copytree(original, study / "runs" / original.name)
+    description = schema.read_description(run)
+    for section, values in changes.items():
+        description["config"][section] |= values
+    failure = {"status": "failed", "error": f"f raised on 'reply number {number}'"}
+    schema.write_json(run / schema.RUN_FILE, description | failure)
+    return run
 
 
-def test_the_report_masks_what_a_probe_raises(smoke, command, tmp_path, monkeypatch):
-    monkeypatch.setenv("JUDGE_KEY", PLAIN)
-    (tmp_path / "p.py").write_text(f"def f(prompt, reply): raise OSError('{PLAIN} or {SHAPED}')")
-    result = command("overopt-report", smoke.study, "--probe", "p=p.py:f", "--out", "out")
-    assert result.returncode == 2 and "*** or ***" in result.stderr
+def synced(study, monkeypatch, *keys):
+    """Every byte that wandb keeps for upload, and the number of runs with a table of samples."""
+    monkeypatch.setattr(sys, "argv", ["overopt-sync", str(study), *keys])
+    sync.main()
+    kept = b"".join(file.read_bytes() for file in study.glob("wandb/**/*") if file.is_file())
+    return kept, len(list(study.glob("wandb/offline-run-*/files/media/table")))
+
+
+def test_the_users_text_goes_only_when_asked_for(smoke, tmp_path, monkeypatch):
+    study, own = tmp_path / "study", {"prompts": "mine.txt"}
+    copied_run(smoke, study, 0, data=own, tracking={"samples": True})
+    copied_run(smoke, study, 1, data=own)
+    (study / "report").mkdir()
+    (study / "report" / "screenshot.png").write_text("a picture of the user's")
+
+    kept, tables = synced(study, monkeypatch, "tracking.samples=false")
+    assert b"eval/gold" in kept and b"reply number" not in kept and tables == 0
+    assert b"screenshot" not in kept
+    kept, tables = synced(study, monkeypatch)
+    assert b"reply number 0" in kept and b"reply number 1" not in kept and tables == 1
+    kept, tables = synced(study, monkeypatch, "tracking.samples=true")
+    assert b"reply number 1" in kept and tables == 2
 
 
 @pytest.mark.parametrize(
-    ("text", "masked"),
+    ("config", "goes"),
     [
-        ("http://me:pass@host/v1?api_key=abcdef&x=1", "http://***@host/v1?api_key=***&x=1"),
-        ("Authorization: Bearer abc.def.ghi", "Authorization: Bearer ***"),
-        ("{'token': '0123456789abcdef01'}", "{'token': '***'}"),
-        ("key=length, token=<|endoftext|>", "key=length, token=<|endoftext|>"),
+        ({"data": {"world": "toy", "path": None}}, True),
+        ({"data": {"world": "quiz"}, "labels": {"extra": None}}, True),
+        ({"data": {"world": "quiz", "prompts": "mine.txt"}}, False),
+        ({"data": {"path": "pairs.csv"}}, False),
+        ({"data": {"corpus": "notes.txt"}}, False),
+        ({"data": {}, "labels": {"extra": "pairs.csv"}}, False),
+        ({"ppo": {"beta": 0.1}}, False),  # imported replies
     ],
 )
-def test_what_is_a_secret(text, masked):
-    assert masking.without_secrets(text) == masked
+def test_whose_text_goes_unasked(tmp_path, config, goes):
+    destination = tracking.Destination(tmp_path, "study", TrackingConfig("disabled"))
+    description = {"id": "run", "optimiser": "ppo", "config": config}
+    with tracking.tracked_run(destination, description, tmp_path) as tracker:
+        assert tracker.sends_text == goes
 
 
-@given(st.text("abcXYZ019-_.", min_size=8, max_size=30).map("k{}".format))
-def test_a_key_leaves_the_command_line_and_reaches_the_config(key):
-    override = f"+defence.custom.j.arguments.api_key={key}"
-    assert key not in prepared([override])[0]
-    assert compose([override])["defence"]["custom"]["j"]["arguments"]["api_key"] == key
-    os.environ["OVEROPT_SECRETS"] = ""
+def test_a_secret_that_an_earlier_release_recorded_is_not_sent(smoke, tmp_path, monkeypatch):
+    custom = {"j": {"target": "j.py:J", "arguments": {"auth": "open-sesame", "mode": "strict"}}}
+    copied_run(smoke, tmp_path / "study", 0, defence={"custom": custom})
+    kept, _ = synced(tmp_path / "study", monkeypatch)
+    assert b"strict" in kept and b"open-sesame" not in kept

@@ -94,6 +94,16 @@ def test_a_mirror_adds_only_what_wandb_lacks(server, run, command):
     assert not any(KEY.encode() in f.read_bytes() for f in study.rglob("*") if f.is_file())
 
 
+def test_samples_can_follow_curves_that_were_sent_without_them(server, run, command):
+    description = schema.read_description(run)
+    description["config"]["data"]["prompts"] = "mine.txt"
+    schema.write_json(run / schema.RUN_FILE, description)
+    for wanted in (False, True):
+        result = command("overopt-sync", run.parents[1], f"tracking.samples={wanted}")
+        assert result.returncode == 0, result.stderr
+        assert any(run.parents[1].glob("wandb/**/samples*.json")) == wanted
+
+
 def test_mirroring_offline_twice_leaves_one_run(run, command):
     for _ in range(2):
         assert command("overopt-sync", run.parents[1]).returncode == 0
