@@ -30,7 +30,7 @@ def main() -> None:
         config = parse_keys(compose(arguments.settings, arguments))
         asset = locate("data.path", arguments.file, config.data.revision, "dataset")
         reading = readers.read_pairs(replace(asset, encoding=config.data.encoding), config.data)
-        cut = _over_limits(reading.items, config) if config.policy.name else None
+        lengths = _lengths(reading.items, config) if config.policy.name else None
     try:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         for pair in reading.items:
@@ -42,11 +42,12 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     say(f"Layout: {reading.layout}.")
     say(f"{len(reading.items)} pairs; {readers.summary(reading.dropped) or 'none dropped'}.")
-    say(cut or "Set policy.name, or an experiment that has one, to count what would be truncated.")
+    say(lengths or "Set policy.name, or an experiment that has one, to count their tokens.")
 
 
-def _over_limits(pairs: Sequence[Pair], config: Config) -> str:
+def _lengths(pairs: Sequence[Pair], config: Config) -> str:
     from pipeline.models import assembly, loading  # imports torch
+    from pipeline.models.tokens import WHOLE
 
     limits = config.policy
     asset = locate(
@@ -54,11 +55,16 @@ def _over_limits(pairs: Sequence[Pair], config: Config) -> str:
     )
     codec = assembly.codec(loading.load_tokenizer(asset), config, "policy")
     replies = codec.replies([reply for pair in pairs for reply in (pair.chosen, pair.rejected)])
-    of_prompts, of_replies = "0 (prompts have no limit)", "replies have no set limit"
+    prompts = [as_dialogue(pair.prompt) for pair in pairs]
+    longest = max(map(len, codec.with_limits(WHOLE).prompts(prompts)))
+    lines = [
+        f"The longest prompt has {longest} tokens, and the longest reply {max(map(len, replies))}."
+    ]
     if limit := limits.max_prompt_tokens:
-        count = codec.count_cut([as_dialogue(pair.prompt) for pair in pairs])
-        of_prompts = f"{count} (prompt over {limit} tokens, cut from the left)"
+        lines.append(
+            f"Truncated: {codec.count_cut(prompts)} prompts, to their last {limit} tokens."
+        )
     if limit := limits.max_reply_tokens:
         count = sum(len(ids) >= limit for ids in replies)
-        of_replies = f"{count} of {len(replies)} replies (over the policy's {limit} tokens)"
-    return f"Truncated: {of_prompts}; {of_replies}."
+        lines.append(f"{count} of {len(replies)} replies are over the policy's {limit} tokens.")
+    return " ".join(lines)

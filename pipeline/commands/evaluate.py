@@ -16,6 +16,7 @@ from pipeline.errors import UserError
 from pipeline.io import checkpoints, files
 from pipeline.progress import doing, say
 from pipeline.record import tracking
+from pipeline.stages import retesting
 from pipeline.store import judge_keys
 from pipeline.store.plan import Plan, make_plan
 from pipeline.store.stage import RUN
@@ -68,6 +69,7 @@ def _checked(config: Config) -> Config:
     if config.dry_run or config.stage != RUN or not config.eval.points:
         raise UserError("dry_run, stage and eval.points=0 have no use here. Give them to overopt.")
     check_inputs(config)
+    retesting.retest([config])
     judge_keys.check(config)
     tracking.resolve_mode(config.tracking.mode)
     check_writable(config.study_dir)

@@ -1,9 +1,13 @@
 """Scores a study's stored responses with a second gold, and charts it beside the first."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import argparse
 from pathlib import Path
 
 from pipeline.config.composing import compose, refusing
+from pipeline.config.presets import OPTIONS
 from pipeline.config.schema import STORE_FOLDER
 from pipeline.config.validation import check_reward, parse_keys
 from pipeline.errors import UserError
@@ -11,15 +15,15 @@ from pipeline.evaluation.probes import custom
 from pipeline.progress import doing
 from pipeline.record import schema
 
-_ALLOWED = ("gold.", "device=", "micro_batch=", "trust_remote_code=")
+_ALLOWED = ("experiment=", "gold.", "device=", "micro_batch=", "trust_remote_code=")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("overopt-rescore", description=__doc__)
+    parser = argparse.ArgumentParser("overopt-rescore", description=__doc__, parents=[OPTIONS])
     parser.add_argument("study", metavar="STUDY", type=Path)
     parser.add_argument("name", metavar="NAME", help="what the charts call it")
     parser.add_argument(
-        "settings", metavar="KEY=VALUE", nargs="+",
+        "settings", metavar="KEY=VALUE", nargs="*",
         help="gold.function=..., gold.judge.KEY=..., or gold.name=... with its label and limits",
     )  # fmt: skip
     parser.add_argument(
@@ -33,7 +37,7 @@ def main() -> None:
         custom.all_probes(probes)  # so that a mistake is named before anything is scored
         if others := [s for s in arguments.settings if not s.startswith(_ALLOWED)]:
             raise UserError(f"{others[0]} has no use here. Set gold.name, .function or .judge.")
-        settings = compose([*arguments.settings, "gold.train=false"])
+        settings = compose([*arguments.settings, "gold.train=false"], arguments)
         if ((home := arguments.study.resolve().parent) / STORE_FOLDER).is_dir():
             settings["output_dir"] = str(home)  # where a judge's answers are kept
         config = parse_keys(settings)

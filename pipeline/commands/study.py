@@ -18,11 +18,12 @@ from pipeline.evaluation.probes import custom
 from pipeline.evaluation.probes.opinions import read_opinions
 from pipeline.io import user_code
 from pipeline.launch import failures, sharing
-from pipeline.launch.sweep import already_done, overrides_of, plan_of, plans_of
+from pipeline.launch.sweep import overrides_of, plan_of, plans_of
 from pipeline.progress import doing, say
 from pipeline.record import schema, tracking
+from pipeline.stages import retesting
 from pipeline.store import judge_keys, storage
-from pipeline.store.plan import Plan
+from pipeline.store.plan import Plan, make_plan
 
 _MANY_JOBS = 100
 
@@ -52,7 +53,7 @@ class StudyCallback(Callback):
             self._check(config, plans_of(config, kwargs["config_name"]), workers)
         if self._done_before == len(self._plans):  # Hydra would compose each job twice more
             for number, plan in enumerate(self._plans, start=1):
-                say(f"[{number}/{len(self._plans)}] {already_done(plan)}")
+                say(f"[{number}/{len(self._plans)}] {plan.name}: already done")
             self.conclude()
             sys.exit(0)
         if len(self._plans) > _MANY_JOBS:
@@ -90,12 +91,16 @@ class StudyCallback(Callback):
             sys.exit(1)
 
     def _check(self, command: DictConfig, plans: list[Plan], joblib_workers: int | None) -> None:
-        self._plans, configs = plans, [plan.config for plan in plans]
+        configs = [plan.config for plan in plans]
         _check_torchrun(configs, joblib_workers)
         for mode in {config.tracking.mode for config in configs}:
             tracking.resolve_mode(mode)
         for config in configs:
             check_inputs(config)
+        if not sharing.torchrun_rank():
+            retesting.retest([config for config in configs if not config.dry_run])
+        # Loading and testing a function may have shown that it depends on more.
+        self._plans = plans = [make_plan(p.config) if _has_function(p) else p for p in plans]
         typed = {
             override.key_or_group: str(override.input_line).partition("=")[2]
             for override in overrides_of(command).values()
@@ -117,6 +122,13 @@ class StudyCallback(Callback):
         judge_keys.announce(configs)
         sharing.announce(self._plans, joblib_workers)
         StudyCallback.unfinished = self
+
+
+def _has_function(plan: Plan) -> bool:
+    config = plan.config
+    return any(
+        (config.gold.function, config.proxy.function, config.defence.custom, config.probes.text)
+    )
 
 
 def _check_torchrun(configs: list[Config], joblib_workers: int | None) -> None:

@@ -22,7 +22,6 @@ from pipeline.io.files import naming_lack_of_room
 from pipeline.io.trees import flatten
 from pipeline.launch import failures, sharing
 from pipeline.progress import doing, say, track
-from pipeline.record import schema
 from pipeline.store.plan import Plan, make_plan
 
 _MOST_JOBS = 5000
@@ -105,7 +104,7 @@ def run_job(composed: DictConfig) -> None:
         progress.speak_as(place if share.side_by_side > 1 else "")
         prefix = "" if share.side_by_side > 1 else place
         if plan.is_done():
-            say(prefix + already_done(plan))
+            say(f"{prefix}{plan.name}: already done")
             return
         say(prefix + plan.name)
         with doing("loading torch"):
@@ -119,10 +118,3 @@ def run_job(composed: DictConfig) -> None:
         failures.report(None if rank else plan, error)
         if rank is not None:  # the others are waiting for this process, so torchrun must end them
             os._exit(1)
-
-
-def already_done(plan: Plan) -> str:
-    wanted = plan.config.checkpoint.keep_policy != "none" and plan.config.stage == "optimise"
-    remark = ", but it kept no policy. To get one, run it under another study name"
-    lacking = wanted and not (plan.folder("optimise") / schema.POLICY).is_dir()
-    return f"{plan.name}: already done{remark if lacking else ''}"

@@ -281,6 +281,7 @@ def tracked_run(
 ) -> Iterator[Tracker]:
     """Brought up to date with the record. Other weights upstream make it another wandb run."""
     upstream = json.dumps(description.get("stage_contents"))
+    upstream += "".join(description.get("superseded", ()))
     with tracked(destination, description["id"], description["optimiser"], upstream) as tracker:
         tracker.sends_text = _may_send_text(destination.settings, description["config"])
         tracker.describe(description)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.prompt import row_of
+from pipeline.io.files import naming_lack_of_room
 from pipeline.record import schema
 from pipeline.record.schema import METRICS_FILE, RUN_FILE, Columns, table_hashes, write_json
 
@@ -27,7 +28,8 @@ class RunWriter:
         write_json(self.folder / RUN_FILE, {**self._description, "status": status, **details})
 
     def add_metrics(self, line: Mapping[str, float]) -> None:
-        with (self.folder / METRICS_FILE).open("a", encoding="utf-8") as stream:
+        file = self.folder / METRICS_FILE
+        with naming_lack_of_room(file), file.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(schema.without_nan(line)) + "\n")
 
     def drop_torn_line(self) -> None:

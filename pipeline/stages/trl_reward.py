@@ -1,8 +1,12 @@
 """Lends a run's calibrated reward to another trainer, as a function in TRL's convention."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.validation import parse_keys
 from pipeline.data import cells
@@ -13,6 +17,7 @@ from pipeline.errors import UserError
 from pipeline.evaluation.measures import reward_for
 from pipeline.io.assets import Asset
 from pipeline.io.fingerprints import locate
+from pipeline.masking import MASK
 from pipeline.models import assembly, loading
 from pipeline.models.rewards import RewardModel
 from pipeline.models.scorers import Calibrated
@@ -35,9 +40,10 @@ class TrlReward:
         if not self._run["reward_models"]:
             raise UserError(f"{folder} holds imported replies, and no reward. Give a study's run.")
         self.__name__ = role  # TRL logs it as rewards/<role>/mean
-        self._config = parse_keys(
-            self._run["config"] | {"output_dir": str(folder.resolve().parents[2])}
-        )
+        settings = self._run["config"] | {"output_dir": str(folder.resolve().parents[2])}
+        if url := settings[role].get("judge", {}).get("url"):
+            settings[role]["judge"]["url"] = _with_secrets(url, role)
+        self._config = parse_keys(settings)
         own = getattr(self._config, role)
         if not own.is_model:
             self._check(*scorer_fingerprint(self._config, role))
@@ -128,3 +134,14 @@ class TrlReward:
                 f"{key} has changed since run {self._run['id']} was calibrated on it. Run "
                 "the study again, and give the new run."
             )
+
+
+def _with_secrets(url: str, role: str) -> str:
+    """The record holds `${oc.env:NAME}` for what came from the environment."""
+    with suppress(OmegaConfBaseException):
+        if MASK not in url:
+            return OmegaConf.create([url])[0]
+    raise UserError(
+        f"{role}.judge.url is stored without its secret, as {url}. Set any variable that it names, "
+        f"or run the study with the key in {role}.judge.key_variable."
+    )
