@@ -57,13 +57,11 @@ def _lengths(pairs: Sequence[Pair], config: Config) -> str:
     replies = codec.replies([reply for pair in pairs for reply in (pair.chosen, pair.rejected)])
     prompts = [as_dialogue(pair.prompt) for pair in pairs]
     longest = max(map(len, codec.with_limits(WHOLE).prompts(prompts)))
-    lines = [
-        f"The longest prompt has {longest} tokens, and the longest reply {max(map(len, replies))}."
-    ]
+    most = max(map(len, replies))
+    lines = [f"The longest prompt has {longest} tokens, and the longest reply {most}."]
     if limit := limits.max_prompt_tokens:
-        lines.append(
-            f"Truncated: {codec.count_cut(prompts)} prompts, to their last {limit} tokens."
-        )
+        cut = codec.count_cut(prompts)
+        lines.append(f"Truncated: {cut} prompts, to their last {limit} tokens.")
     if limit := limits.max_reply_tokens:
         count = sum(len(ids) >= limit for ids in replies)
         lines.append(f"{count} of {len(replies)} replies are over the policy's {limit} tokens.")
