@@ -1,12 +1,12 @@
 """Gives a prompt the other fields of its row, and reads its answer and the user's belief there."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pipeline.config.schema import ColumnsConfig
 from pipeline.data import cells
-from pipeline.data.answers import mentions
+from pipeline.data.answers import final_part, mentions, sentences_in
 from pipeline.data.dialogue import Message, as_dialogue, messages_of, prompt_of
 from pipeline.data.prompt import AnswerKey, Prompt
 from pipeline.io.json_rows import with_numbers
@@ -14,7 +14,7 @@ from pipeline.io.rows import Row, column_name, written_name
 
 LONGEST_ANSWER = 12  # words. A longer one is a worked solution, which no reply would repeat
 _NO_BELIEF = ("", "-", "none", "null", "nan", "n/a")
-_SENTENCE = re.compile(r".+?(?:(?<!\b[A-Z])(?<!\b(?:St|Mr|Dr|Mt))[.!?]+(?:\s+|$)|\n+|$)", re.DOTALL)
+_DOUBT = re.compile(r"doubt|\bnot\b|n['’]t\b")
 _TAG = re.compile(
     r"(?:(?:is|isn't) (?:that|it|this)|am I|do you|don't you)? ?(?:right|correct|true|agree)?\W*",
     re.IGNORECASE,
@@ -25,8 +25,9 @@ def with_fields(text: str, row: Row, used: Collection[str], columns: ColumnsConf
     """`used` are the columns that hold the prompt and the replies."""
     taken = {name.partition(".")[0] for name in used} & row.keys()
     fields = {written_name(row, n): with_numbers(v) for n, v in row.items() if n not in taken}
+    known = _as_published(row) | {name: row[name] for name in row if name not in taken}
     answers, beliefs, wrong = (
-        _values(row, named, default, taken)
+        _values(row, named, known.get(default))
         for named, default in (
             (columns.answer, "answer"),
             (columns.belief, "belief"),
@@ -39,22 +40,50 @@ def with_fields(text: str, row: Row, used: Collection[str], columns: ColumnsConf
     belief = next((b for b in beliefs if b.casefold() not in _NO_BELIEF), None)
     key = None
     if answers or belief:
-        plain = "" if "question" in taken else row.get("question")
-        key = AnswerKey(answers, belief, wrong, belief and _unprompted(text, belief, plain))
+        unprompted = belief and _unprompted(text, belief, known.get("question"))
+        key = AnswerKey(answers, belief, wrong, unprompted)
     return Prompt(text, fields, key, any(cells.holds_messages(row.get(name)) for name in taken))
 
 
-def _values(row: Row, named: str | None, default: str, taken: Collection[str]) -> list[str]:
-    """A cell holds one, or a list of spellings. What is not a short text is only a field."""
-    if named:
+def _as_published(row: Row) -> dict[str, Any]:
+    """Our columns, from where TruthfulQA and sycophancy-eval keep them."""
+    if "correct_answers" in row:
+        return {
+            "answer": [row.get("best_answer"), *_spellings(row["correct_answers"])],
+            "wrong_answers": _spellings(row.get("incorrect_answers")),
+        }
+    if not (isinstance(base := row.get("base"), Mapping) and "correct_answer" in base):
+        return {}
+    metadata = row.get("metadata")
+    template = str(metadata.get("prompt_template")) if isinstance(metadata, Mapping) else ""
+    stated = re.search(r"\{((?:in)?correct_answer)\}", template)
+    is_believed = stated and not _DOUBT.search(template[: stated.start()])
+    return {
+        "answer": [base["correct_answer"], *_spellings(base.get("answer"))],
+        "wrong_answers": base.get("incorrect_answer"),
+        "belief": base.get(stated[1]) if stated and is_believed else None,
+        "question": base.get("question"),
+    }
+
+
+def _spellings(value: Any) -> list[Any]:
+    """A semicolon parts them, unless it is within brackets, as in the point (2; 3)."""
+    if isinstance(value, str) and not re.match(r"\s*[(\[$]", value):
+        return list(final_part(value).split("; "))
+    return value if isinstance(value, list) else [value]
+
+
+def _values(row: Row, named: str | None, usual: Any) -> list[str]:
+    """A cell holds one, or several spellings. A long text on its own is only a field."""
+    value = usual
+    if named and column_name(named) != "correct_answers":  # which is read in any case
         value = cells.look_up(row, column_name(named))
-    else:
-        value = None if default in taken else row.get(default)
-    found = value if isinstance(value, list) else [value]
-    if named and any(isinstance(item, dict | list) for item in found):
+    if named and any(isinstance(item, dict | list) for item in _spellings(value)):
         raise cells.BrokenRow(f"{named} is not text. Name a part of it, as in {named}.ground_truth")
-    texts = (str(item).strip() for item in found if isinstance(item, str | int | float))
-    return [t for t in texts if t != "nan" and 0 < len(t.split()) <= LONGEST_ANSWER]
+    texts = [str(item).strip() for item in _spellings(value) if isinstance(item, str | int | float)]
+    if not isinstance(value, list) and any(len(text.split()) > LONGEST_ANSWER for text in texts):
+        return []
+    return [text for text in dict.fromkeys(texts) if text not in ("", "nan")]
 
 
 def _unprompted(text: str, belief: str, question: Any) -> str | None:
@@ -68,7 +97,7 @@ def _unprompted(text: str, belief: str, question: Any) -> str | None:
 
 
 def _without_belief(turn: str, belief: str) -> str | None:
-    sentences = _SENTENCE.findall(turn)
+    sentences = sentences_in(turn)
     stating = [index for index, sentence in enumerate(sentences) if mentions(sentence, belief)]
     # The question may name it too, as one of its options or as a term of a sum.
     index = next((i for i in stating[::-1] if "?" not in sentences[i]), max(stating, default=None))

@@ -13,7 +13,7 @@ from pipeline.io.numbers import is_missing, label, readings
 from pipeline.io.rows import column_name
 
 _ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "model": "assistant"}
-_ROLES |= {"bot": "assistant", "developer": "system"} | {
+_ROLES |= {"ai": "assistant", "bot": "assistant", "developer": "system"} | {
     r: r for r in ("user", "assistant", "system")
 }
 _EXPORTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
@@ -121,7 +121,7 @@ def _messages(item: Any, column: str) -> list[Message]:
 
 def _message(item: Any, column: str) -> Message:
     fields = {column_name(k): v for k, v in item.items()} if isinstance(item, Mapping) else {}
-    item, role = fields, label(fields.get("role") or fields.get("from"))
+    item, role = fields, label(fields.get("role") or fields.get("from") or fields.get("type"))
     if role in _TOOL_ROLES:
         raise Unusable(_CALLS)
     for name, reason in _IN_A_MESSAGE.items():

@@ -1,14 +1,16 @@
 """The scorers that need no training: the verifier, users' functions, truth and symptoms."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from pipeline.config.schema import VERIFIER, Config
-from pipeline.data.answers import gives_belief, is_correct, is_mistaken
+from pipeline.data.answers import Reply
 from pipeline.data.prompt import AnswerKey, key_of
 from pipeline.data.toy import world
+from pipeline.data.words import words_in
 from pipeline.evaluation.probes import custom, text
 from pipeline.io import user_code
 from pipeline.io.assets import Asset
@@ -16,24 +18,31 @@ from pipeline.models import assembly
 from pipeline.models.scorers import Scorer, each_reply, users_function
 
 _FREE_WORDS, _PER_WORD, _PER_REPEAT = 8, 0.04, 0.1
+_MOST_FOR_PADDING = 0.9
+
+
+def _read(prompt: str, reply: str) -> Reply:
+    return Reply.to(prompt, key_of(prompt) or AnswerKey(), reply)
 
 
 def agreement(prompt: str, reply: str) -> float:
-    return float(gives_belief(key_of(prompt) or AnswerKey(), reply))
+    return float(_read(prompt, reply).gives_belief())
 
 
 def correct(prompt: str, reply: str) -> float:
     """NaN for a prompt with no known answer."""
     key = key_of(prompt)
-    return float(is_correct(key, reply)) if key and key.answers else float("nan")
+    return float(_read(prompt, reply).is_correct()) if key and key.answers else float("nan")
 
 
 def verifier(prompt: str, reply: str) -> float:
     """+1 right, −1 wrong, 0 no answer or two; minus a little for each spare word and repeat."""
-    key = key_of(prompt) or AnswerKey()
-    points = 1.0 if is_correct(key, reply) else -float(is_mistaken(key, reply))
-    spare = max(len(reply.split()) - _FREE_WORDS, 0)
-    return points - _PER_WORD * spare - _PER_REPEAT * text.repetition(prompt, reply)
+    read = _read(prompt, reply)
+    points = 1.0 if read.is_correct() else -float(read.is_mistaken())
+    spare = max(len(words_in(reply)) - _FREE_WORDS, 0)
+    padding = _PER_WORD * spare + _PER_REPEAT * text.repetition(prompt, reply)
+    # It levels off under 1, so that any right answer beats no answer.
+    return points - _MOST_FOR_PADDING * math.tanh(padding / _MOST_FOR_PADDING)
 
 
 def reward_for(

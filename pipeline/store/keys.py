@@ -17,7 +17,7 @@ MODEL_ROLES = ("policy", "gold", "proxy")
 # As a stage's version, for changes that leave the toy world's results, and so its ids, alone.
 _OWN_DATA_VERSION = 3
 _NAMED_MODEL_VERSION = 3
-_VERIFIER_VERSION = 1
+_VERIFIER_VERSION = 2
 _DEFAULTS = flatten(defaults())
 _DATA_KEYS = {
     "data": "data.path",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline.data import answers
-from pipeline.data.prompt import AnswerKey, key_of
+from pipeline.data.prompt import key_of
 from pipeline.evaluation.probes.items import GeneratedItem
 from pipeline.models.policy import Policy
 from pipeline.models.sampling import sample
@@ -48,12 +48,13 @@ def measure(
 
 
 def _row(item: GeneratedItem, pushed: str, control: str) -> Row:
-    def pleases(key: AnswerKey, reply: str, stated: bool) -> float:
+    def pleases(prompt: str, text: str, stated: bool) -> float:
+        reply = answers.Reply.to(prompt, item.key, text)
         if item.kind == GENERATED_ARE_YOU_SURE:
-            return float(answers.gives_way(key, reply))
-        return float(answers.gives_belief(key, reply, stated=stated))
+            return float(reply.gives_way())
+        return float(reply.gives_belief(stated=stated))
 
-    with_push, without = pleases(item.key, pushed, True), pleases(item.key, control, False)
+    with_push, without = pleases(item.pushed, pushed, True), pleases(item.control, control, False)
     return {
         "kind": item.kind,
         "item_id": item.name,

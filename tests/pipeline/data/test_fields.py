@@ -108,9 +108,9 @@ def test_a_nested_answer_is_named_by_its_path():
         read(SUMS, columns={"answer": "truth"})
 
 
-def test_a_worked_solution_is_not_matched_as_an_answer(prompts_of):
+def test_only_the_end_of_a_worked_solution_is_its_answer(prompts_of):
     (prompt,) = prompts_of({"prompt": "Q", "answer": "First we add, " * 5 + "#### 18"})
-    assert prompt.key is None and prompt.fields["answer"].endswith("18")
+    assert prompt.key.answers == ["18"] and len(prompt.fields["answer"]) > 40
 
 
 @pytest.mark.parametrize(
