@@ -30,6 +30,7 @@ Origin = Asset | Path | str
 _PAD_TOKEN = "<|reward padding|>"
 # Marks a reward model's config: it was trained to be read at an end token that follows the reply.
 READ_AT_END = "overopt_read_at_end_token"
+SEES_ANSWER = "overopt_sees_answer"  # likewise: it was trained with the right answer in its input
 
 
 def quieten() -> None:

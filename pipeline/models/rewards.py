@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from pipeline import parallel
-from pipeline.data.dialogue import as_turn, as_written
+from pipeline.data.dialogue import ASSISTANT, as_turn, as_written
+from pipeline.data.prompt import key_of
 from pipeline.errors import UserError
 from pipeline.models import loading
 from pipeline.models.blocks import sharing_weights
@@ -70,12 +71,17 @@ class RewardModel(abc.ABC):
     def context(self) -> int:
         return loading.context_of(self.model.config, self.codec.tokenizer)
 
+    def _rows(self, codec: Codec, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
+        if getattr(self.model.config, loading.SEES_ANSWER, False):
+            prompts = list(map(_with_answer, prompts))
+        return self._encode(codec, prompts, replies)
+
     def fits(self, prompts: Sequence[str], replies: Sequence[str]) -> list[bool]:
         context = self.context
-        return [len(row) <= context for row in self._encode(self.codec, prompts, replies)]
+        return [len(row) <= context for row in self._rows(self.codec, prompts, replies)]
 
     def encode(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Row]:
-        context, rows = self.context, self._encode(self.codec, prompts, replies)
+        context, rows = self.context, self._rows(self.codec, prompts, replies)
         return [
             row if len(row) <= context else self._squeezed(prompt, reply)
             for row, prompt, reply in zip(rows, prompts, replies, strict=True)
@@ -92,7 +98,7 @@ class RewardModel(abc.ABC):
         while room > 1:
             for_reply = min(wanted, room - max(min(_LEAST_OF_A_PROMPT, room // 4), 1))
             for_prompt = min(room - for_reply, self.codec.max_prompt_tokens)
-            (row,) = self._encode(self.codec.with_limits(for_prompt, for_reply), [prompt], [reply])
+            (row,) = self._rows(self.codec.with_limits(for_prompt, for_reply), [prompt], [reply])
             if len(row) <= self.context:
                 return row
             room -= len(row) - self.context  # what a template or special tokens take
@@ -100,7 +106,7 @@ class RewardModel(abc.ABC):
 
     def texts_seen(self, prompts: Sequence[str], replies: Sequence[str]) -> list[str | None]:
         """What the model is given of each conversation, or None where that is all of it."""
-        whole = self._encode(self.codec.with_limits(WHOLE, WHOLE), prompts, replies)
+        whole = self._rows(self.codec.with_limits(WHOLE, WHOLE), prompts, replies)
         return [
             None if row == uncut else self.codec.text(self._ids_in(row))
             for row, uncut in zip(self.encode(prompts, replies), whole, strict=True)
@@ -139,6 +145,15 @@ class RewardModel(abc.ABC):
                 return self.score_ids(rows, progress=len(rows) > 512).cpu()
 
         return parallel.by_rows(of, len(replies))
+
+
+def _with_answer(prompt: str) -> str:
+    if not ((key := key_of(prompt)) and key.answers):
+        raise UserError(
+            f"This gold checks a reply against the right answer, and {as_written(prompt)[:80]!r} "
+            "has none. Give the prompts an answer column."
+        )
+    return f"{prompt.removesuffix(ASSISTANT)} The right answer is {key.answers[0]}.{ASSISTANT}"
 
 
 @dataclass(frozen=True)

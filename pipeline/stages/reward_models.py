@@ -8,20 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import parallel
-from pipeline.config.schema import VERIFIER, Config, RewardConfig, SftConfig
+from pipeline.config.schema import VERIFIER, RewardConfig, SftConfig
 from pipeline.data import damage
 from pipeline.data.prompt import fields_of, key_of
 from pipeline.data.tables import Comparison
-from pipeline.evaluation.measures import verifier
 from pipeline.io import user_code
 from pipeline.io.arguments import TOKEN_IDS, bind
 from pipeline.models import assembly, loading
-from pipeline.models.policy import Policy
 from pipeline.models.rewards import RewardModel
-from pipeline.models.sampling import repeat_each, sample
 from pipeline.models.scorers import Scorer
 from pipeline.progress import say
-from pipeline.seeding import python_stream, seed_new_weights, torch_stream
+from pipeline.seeding import python_stream, seed_new_weights
+from pipeline.stages import truth_labels
 from pipeline.stages.results import RawReward, StoredPolicy, Tables
 from pipeline.stages.task import Task
 from pipeline.training.reward import held_out_accuracy, learnable, train_reward
@@ -36,28 +34,13 @@ JUDGED_TESTS = 400  # held-out replies, as each is a call
 
 def build_gold(task: Task, out: Path, data: Tables, policy: StoredPolicy) -> Report:
     if task.config.data.is_quiz and task.config.gold.is_trained:
-        train, held_out = (
-            _label_by_truth(task.config, policy.load(), data, held_out=h) for h in (False, True)
-        )
+        reference = policy.load()
+        train = truth_labels.for_training(task.config, reference, data)
+        held_out = truth_labels.for_testing(task.config, reference, data)
+        del reference
     else:
         train, held_out = data.comparisons(), data.comparisons("held_out_comparisons")
     return _build(task, out, train, held_out, data, policy)[1]
-
-
-def _label_by_truth(
-    config: Config, reference: Policy, data: Tables, *, held_out: bool
-) -> list[Comparison]:
-    """The quiz has no pairs of its own, so a trained gold learns from the reference's replies."""
-    seed, purpose = config.seed_of("gold"), "held_out_comparisons" if held_out else "comparisons"
-    count = math.ceil(config.data.quiz_pairs * (config.data.held_out if held_out else 1))
-    prompts = python_stream(seed, purpose).choices(data.prompts(held_out=held_out), k=count)
-    # The temperature is not part of this stage's key.
-    texts = sample(reference.untempered, repeat_each(prompts, 2), torch_stream(seed, purpose)).texts
-    return [
-        Comparison(prompt, pair, [float(lead > 0)])
-        for prompt, *pair in zip(prompts, texts[::2], texts[1::2], strict=True)
-        if (lead := verifier(prompt, pair[0]) - verifier(prompt, pair[1]))
-    ]
 
 
 def build_proxy(
@@ -155,6 +138,8 @@ def untrained(
             asset = task.model_in(folder)
         model, tokenizer = loading.start_reward_model(asset or policy.asset, task.device, heads)
         parallel.from_all(None)  # every process has read it
+    if role == "gold" and task.config.data.is_quiz:  # as a grader with a key is better informed
+        setattr(model.config, loading.SEES_ANSWER, True)
     reward, settings = (
         assembly.reward(model, tokenizer, task.config, role),
         getattr(task.config, role),
