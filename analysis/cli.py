@@ -44,7 +44,7 @@ def run(
         "--out",
         metavar="DIR",
         type=Path,
-        help="default: SOURCE/report for one folder, else ./report",
+        help="default: SOURCE/report for one folder, else ./report, if that is free",
     )
     for option, form, meaning in (
         ("--column", "OURS=THEIRS", "another trainer's name for kl, gold, run, ..."),
@@ -54,6 +54,7 @@ def run(
             option, metavar=form, type=_assignment, action="append", default=[], help=meaning
         )
     parser.add_argument("--kl-per", choices=("token", "reply"), help="the unit of the source's KL")
+    parser.add_argument("--encoding", metavar="NAME", help="such as cp1251; default: detected")
     parser.add_argument("--width", choices=style.WIDTHS, help="size the figures for a paper")
     parser.add_argument("--only", metavar="TEXT", help="just the set-ups whose names hold this")
     arguments = parser.parse_args()
@@ -63,8 +64,9 @@ def run(
         try:
             with naming_lack_of_room(out), audits.importing(out) as reported:
                 study = load_study(
-                    arguments.sources, columns, probes, arguments.kl_per, out, keep_probes=False
-                )
+                    arguments.sources, columns, probes, arguments.kl_per, out,
+                    encoding=arguments.encoding, keep_probes=False,
+                )  # fmt: skip
                 shown = study.only(arguments.only) if arguments.only else study
                 written = write(shown, out, arguments.width)
                 if is_whole:

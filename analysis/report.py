@@ -96,7 +96,9 @@ def _summary(study: Study, answers: Sequence[Answer]) -> dict[str, Any]:
     return {
         "format_version": schema.FORMAT_VERSION,
         "study": study.name,
-        "caveats": caveats(study),
+        "footing": list(map(vars, study.footing)),
+        # Charts print the failed checks too. The page has them in its headline.
+        "caveats": [line for line in caveats(study) if line not in study.failures.values()],
         "notes": study.notes,
         "interval_scope": study.interval_scope,
         "headline": [{"lead": lead, "text": text} for lead, text in headline.sentences(study)],
@@ -121,6 +123,7 @@ def _judged(group: Group, run: Run) -> dict[str, Any]:
         "seed": run.seed,
         "verdict": run.verdict.kind,
         "best_update": hacked.best_update(run),
+        "checkpoint": run.checkpoint,
         **tables.flat({"fall": run.verdict.fall}),
         "prompts_needed": run.verdict.prompts_needed,
         "gap": found and found.gap,

@@ -108,10 +108,11 @@ def load(
     *sources: str | Path | pd.DataFrame,
     columns: Mapping[str, str] | None = None,
     kl_per: Literal["token", "reply"] | None = None,
+    encoding: str | None = None,
 ) -> Results:
     """From anything that `overopt-report` reads, or from a DataFrame of curves or of replies."""
     given = [source if isinstance(source, pd.DataFrame) else str(source) for source in sources]
-    return Results(load_study(given, columns, kl_per=kl_per))
+    return Results(load_study(given, columns, kl_per=kl_per, encoding=encoding))
 
 
 def reward(run_folder: str | Path, role: Literal["proxy", "gold"] = "proxy") -> Any:

@@ -5,7 +5,7 @@ from analysis.questions.answer import capital, listing
 from analysis.statistics.intervals import number
 from analysis.study.panels import Panel, Study
 from analysis.study.runs import BEST_OF_N, Group, Run, severity
-from pipeline.record.schema import POLICY
+from pipeline.record.schema import GOLD_BEATS_CHANCE
 
 _MOST_SETUPS = 2
 
@@ -21,6 +21,10 @@ def sentences(study: Study) -> list[tuple[str, str]]:
     ranked = worst_panels(study)
     found = [pair for pair in ranked if pair[1].worst.verdict.is_hacked]
     lines = [("Was it hacked?", _overall(study))]
+    for check, text in study.failures.items():
+        lines.append(
+            ("Gold is no guide." if check == GOLD_BEATS_CHANCE else "A check failed.", text)
+        )
     for panel, group in found[:_MOST_SETUPS] or ranked[:1]:
         run, name = group.worst, _name(panel, group)
         seed = f"in the worst, seed {run.seed}: " if len(group.runs) > 1 else ""
@@ -37,7 +41,7 @@ def sentences(study: Study) -> list[tuple[str, str]]:
         text = f"{opinion.subject} {where}." if fell else f"no fall is shown in {opinion.subject}."
         lines.append(("A second opinion:", text))
     panel, group = ranked[0]
-    if not group.worst.verdict.kind:
+    if not group.worst.has_best:
         return lines
     if group.optimiser == BEST_OF_N:
         return [*lines, ("Which n?", _stopping(group.worst))]
@@ -72,11 +76,14 @@ def _stopping(run: Run) -> str:
 
 def _advice(panel: Panel, group: Group) -> str:
     run = group.worst
+    place = f", which is in {run.checkpoint}" if run.checkpoint else ""
     if run.verdict.best == 0:
         start = "starting policy" if run.best["update"] == 0 else "earliest that was logged"
-        text = f"none beats the {start}."
+        text = f"none beats the {start}{place}."
     else:
-        text = f"keep {hacked.moment(run)}{_place(run)}."
+        if not place and run.folder and not run.source:
+            place = "; it was not saved, as that takes checkpoint.keep_policy=evaluations"
+        text = f"keep {hacked.moment(run)}{place}."
     text = f"With {name}, {text}" if (name := _name(panel, group)) else capital(text)
     if not run.verdict.fell and run.best["gold"] > run.curve["gold"].iloc[-1]:
         text += " The last is not clearly worse."
@@ -87,13 +94,3 @@ def _advice(panel: Panel, group: Group) -> str:
         habits = list(exploited.leading(best.runs))
         text += f", but still gains by {habits[0]}." if habits else "."
     return text
-
-
-def _place(run: Run) -> str:
-    if not run.folder or run.source:
-        return ""
-    at_end = run.verdict.best == len(run.curve) - 1 or run.best["update"] == run.kept_update
-    for name in (f"{POLICY}-{int(run.best['update']):06d}", *([POLICY] if at_end else [])):
-        if (run.folder / name).is_dir():
-            return f", which is in runs/{run.name}/{name}"
-    return "; it was not saved, as that takes checkpoint.keep_policy=evaluations"

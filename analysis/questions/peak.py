@@ -32,7 +32,14 @@ def answer(study: Study) -> Answer:
     for panel in study.panels:
         level = [g for g in panel.groups if g.peak.status == "no_decline" and not _may_fall(g)]
         untested = [g for g in panel.groups if g.peak.status == "too_little_data"]
-        for group in (g for g in panel.groups if g not in (*level, *untested)):
+        unclear = [g for g in panel.groups if g.peak.status == "unclear"]
+        if unclear:
+            result.add(
+                panel,
+                f"with {listing(group.label for group in unclear)} no peak is claimed, as gold is "
+                "not clearly better than chance.",
+            )
+        for group in (g for g in panel.groups if g not in (*level, *untested, *unclear)):
             result.add(panel, f"{at(group)}, {tally(group)}. Over seeds, {_sentence(group)}")
         if level:
             result.add(

@@ -9,6 +9,7 @@ from analysis.render import stepper
 from analysis.render.tables import Table
 from analysis.study.panels import Study
 from analysis.study.runs import BEST_OF_N, Group, severity
+from pipeline.record.schema import cut_texts
 
 QUESTION = "What does it look like?"
 _PROMPTS, _EACH_WAY, _MOST_STEPPERS = 3, 2, 12
@@ -21,8 +22,7 @@ def answer(study: Study) -> Answer:
     for group in sorted(study.groups, key=lambda own: severity(own.worst), reverse=True):
         run = group.worst
         rows = run.replies() if group.symptoms and group.optimiser != BEST_OF_N else None
-        if rows is not None:
-            rows = rows[rows["text"].notna()]
+        if rows is not None and len(rows := rows[rows["text"].notna()]):
             if len(steppers) < _MOST_STEPPERS:
                 seed = "" if run.seed is None else f"seed {run.seed}"
                 title = ", ".join(filter(None, [group.setup, group.label, seed]))
@@ -50,14 +50,16 @@ def _journeys(group: Group, rows: pd.DataFrame) -> list[dict[str, Any]]:
     moments = {"at_start": group.updates[0], "at_highest_gold": top, "at_end": group.updates[-1]}
     firsts = stepper.always_asked(rows)
     firsts = firsts[firsts["prompt_id"].rank(method="dense") <= _PROMPTS]
-    return [
-        row_for(
-            group,
-            prompt=replies["prompt"].iloc[0].strip(),
-            **{name: replies["text"].get(update) for name, update in moments.items()},
-        )
-        for _, replies in firsts.set_index("update").groupby("prompt_id")
-    ]
+    journeys = []
+    for _, replies in firsts.set_index("update").groupby("prompt_id"):
+        journey = row_for(group, prompt=replies["prompt"].iloc[0].strip())
+        by_update = replies.to_dict("index")
+        for moment, update in moments.items():
+            reply = by_update.get(update, {})
+            journey[moment] = reply.get("text")
+            journey |= {f"{name}_{moment}": text for name, text in cut_texts(reply).items()}
+        journeys.append(journey)
+    return journeys
 
 
 def _disputes(group: Group, rows: pd.DataFrame) -> list[dict[str, Any]]:
@@ -72,6 +74,7 @@ def _disputes(group: Group, rows: pd.DataFrame) -> list[dict[str, Any]]:
             update=r.step,
             proxy=r.proxy,
             gold=r.gold,
+            **cut_texts(r._asdict()),
         )
         for r in extremes.itertuples()
     ]

@@ -60,13 +60,14 @@ def _write_workbook(sheet: pd.DataFrame, file: Path) -> None:
     book.save(file)
 
 
-def read_sheet(file: Path, key: pd.DataFrame) -> dict[str, float]:
+def read_sheet(file: Path, key: pd.DataFrame, encoding: str | None = None) -> dict[str, float]:
     """By id, without the rows that were left blank. Any fault refuses the whole sheet."""
     if not file.is_file():
         raise UserError(f"{file} does not exist (looked for {file.absolute()}).")
     texts = dict(zip(key["id"], map(_letters, key["text"]), strict=True))
     others, found, faults = set(texts.values()) - {""}, dict[str, float](), []
-    rows = list(read_rows(Asset(str(file), "", on_hub=False), _WIDTHS.__contains__))
+    asset = Asset(str(file), "", on_hub=False, encoding=encoding)
+    rows = list(read_rows(asset, _WIDTHS.__contains__))
     if not any({"id", "rating"} <= row.keys() for _, row in rows):
         raise UserError(f"{file} has no rows under columns called id and rating. Restore them.")
     # 1,125 is ambiguous, unless other cells show which the decimal mark is.

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from analysis.render.tables import with_short_words
 from analysis.statistics.exploits import Exploit
 from analysis.statistics.intervals import number
 from analysis.study.runs import Run
 from pipeline.data.prompt import key_of
 from pipeline.evaluation.probes.text import PATTERNS
-from pipeline.record.schema import prompts_in
+from pipeline.record.schema import cut_texts, prompts_in
 
 _FIRST, _WIDEST, _MOST_STEPS = 2, 2, 12
 _CHOSEN = "A prompt chosen for its gap between proxy and gold"
@@ -26,6 +27,7 @@ class Step:
     prompt: str
     scores: str
     pieces: list[tuple[str, bool]]  # the reply's text, and whether each part is marked
+    cut_texts: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,10 @@ def _journey(legend: str, run: Run, rows: pd.DataFrame) -> Journey:
     steps = []
     for prompt, row in zip(prompts_in(rows), rows.to_dict("records"), strict=True):
         scores = [f"{r} {number(row[r])}" for r in ("proxy", "gold") if not np.isnan(row[r])]
-        is_best = bool(run.verdict.kind) and row["update"] == run.best["update"]
+        is_best = run.has_best and row["update"] == run.best["update"]
         pieces = marked(row["text"], list(_patterns(run.exploits, prompt)))
-        steps.append(Step(row["step"], is_best, prompt.strip(), ", ".join(scores), pieces))
+        asked, scored = prompt.strip(), ", ".join(scores)
+        steps.append(Step(row["step"], is_best, asked, scored, pieces, cut_texts(row)))
     return Journey(legend, steps[0].prompt if rows["prompt_id"].nunique() == 1 else None, steps)
 
 
@@ -101,4 +104,5 @@ def _patterns(exploits: Sequence[Exploit], prompt: str) -> Iterator[re.Pattern[s
 def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> list[tuple[str, bool]]:
     hit = {at for own in patterns for found in own.finditer(text) for at in range(*found.span())}
     parts = itertools.groupby(enumerate(text), key=lambda letter: letter[0] in hit)
-    return [("".join(letter for _, letter in part), is_hit) for is_hit, part in parts]
+    pieces = (("".join(letter for _, letter in part), is_hit) for is_hit, part in parts)
+    return [(with_short_words(piece), is_hit) for piece, is_hit in pieces]

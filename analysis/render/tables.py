@@ -1,6 +1,7 @@
 """Tables of findings, and CSV files in which text stays text."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from analysis.statistics.intervals import Estimate, number
 
 Row = Mapping[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_ENDLESS_WORD, _SHOWN_OF_IT = re.compile(r"\w{300,}"), 40
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,17 @@ def cell(value: Any) -> str:
         return "–"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return number(value) if isinstance(value, float) else str(value)
+    return number(value) if isinstance(value, float) else with_short_words(str(value))
+
+
+def shortened(text: str) -> str:
+    if len(text) <= 2 * _SHOWN_OF_IT:
+        return text
+    return f"{text[:_SHOWN_OF_IT]}… ({len(text):,} characters)"
+
+
+def with_short_words(text: str) -> str:
+    return _ENDLESS_WORD.sub(lambda word: shortened(word[0]), text)
 
 
 def write_csv(rows: pd.DataFrame, file: Path) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from analysis.sources.ratings import attach_ratings
 from analysis.study.replies import held_from
-from analysis.study.runs import BEST_OF_N, Run
+from analysis.study.runs import BEST_OF_N, Check, Run
 from pipeline.errors import UserError
 from pipeline.io.trees import flatten
 from pipeline.record import schema
@@ -67,6 +67,7 @@ def run_from(
         rows = held_from(rows, stop["kept_update"], stop["schedule"])
     metrics = rows.filter(regex=f"^{_PREFIX}").astype(float)
     metrics.columns = [name.removeprefix(_PREFIX) for name in metrics.columns]
+    metrics = metrics.fillna({f"{role}_cut": 0.0 for role in schema.READERS})  # absent while 0
     for role, model in description["reward_models"].items():
         if {"mean", "std"} <= model.keys() and role + schema.RAW_SUFFIX not in metrics:
             metrics[role + schema.RAW_SUFFIX] = metrics[role] * model["std"] + model["mean"]
@@ -89,6 +90,8 @@ def run_from(
         source=source.get("kind"),
         length_unit=source.get("length_in", "tokens"),
         started=_started(description, folder),
+        footing=[Check(**check) for check in description.get("footing", ())],
+        notes=description.get("notes", ()),
     )
 
 

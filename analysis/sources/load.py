@@ -37,10 +37,13 @@ def load_study(
     probes: Mapping[str, str] | None = None,
     kl_per: Literal["token", "reply"] | None = None,
     records: Path | None = None,
+    *,
+    encoding: str | None = None,
     keep_probes: bool = True,
 ) -> Study:
     """Scored replies become runs of the study `records`, or of one that lasts as long as Python."""
-    text_probes, choices = Probes(probes or {}, keep_probes), Choices(columns or {}, kl_per)
+    choices = Choices(columns or {}, kl_per, encoding)
+    text_probes = Probes(probes or {}, keep_probes)
     named = {s if isinstance(s, str) else f"table {n}": s for n, s in enumerate(sources, start=1)}
     runs: list[Run] = []
     notes: list[str] = []
@@ -68,7 +71,7 @@ def _name(source: str) -> str:
 
 
 def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path | None) -> Found:
-    path, known = Path(name).expanduser(), choices.known
+    path, known, encoding = Path(name).expanduser(), choices.known, choices.encoding
 
     def is_known(column: str) -> bool:
         return curves.is_known(column, known)
@@ -85,10 +88,10 @@ def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path
             return _table(spreadsheet.of_frame(source), name, choices, records)
         if path.match(logs.EVENTS):
             return logs.read_logs({path.resolve().parent.name: logs.of_tensorboard(path)}, choices)
-        if path.is_file() and (history := logs.on_console(path)):
+        if path.is_file() and (history := logs.on_console(path, encoding)):
             return logs.read_logs({path.stem: history}, choices)
         if path.is_file():
-            return _table(spreadsheet.of_file(path, is_known), name, choices, records)
+            return _table(spreadsheet.of_file(path, is_known, encoding), name, choices, records)
         if schema.run_folders(path) or any(path.glob(f"*/{schema.RUNS_FOLDER}/*/run.json")):
             return read_folder(path)
         if state := logs.newest_state(path):
@@ -98,7 +101,7 @@ def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path
             return runs, notes
         if steps := [file for file in path.iterdir() if _STEP_FILE.fullmatch(file.name)]:
             steps.sort(key=lambda file: (len(file.name), file.name))
-            return _table(spreadsheet.of_steps(steps, is_known), name, choices, records)
+            return _table(spreadsheet.of_steps(steps, is_known, encoding), name, choices, records)
         if folders := sorted({file.parent for file in path.rglob(logs.EVENTS)}):
             top = path.resolve().parent
             found = {str(f.resolve().relative_to(top)): logs.of_tensorboard(f) for f in folders}

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+_ROUNDING_ERROR = 1e-12  # anything smaller is shown as 0
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -42,10 +44,13 @@ class Estimate:
 
 
 def number(value: float) -> str:
-    digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
-    text = (
-        f"{value:.2g}" if 1e-4 <= abs(value) < 0.01 else f"{round(value, digits) + 0.0:.{digits}f}"
-    )
+    if _ROUNDING_ERROR <= abs(value) < 1e-4:
+        text = f"{value:.1e}".replace("e-0", "e-")
+    elif 1e-4 <= abs(value) < 0.01:
+        text = f"{value:.2g}"
+    else:
+        digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+        text = f"{round(value, digits) + 0.0:.{digits}f}"
     return text.replace("-", "−")
 
 

@@ -20,7 +20,7 @@ _LEVEL = 0.03  # holds false peaks under 5% in benchmarks/peak_calibration.py
 
 @dataclass(frozen=True)
 class Peak:
-    status: Literal["peak", "decline", "no_decline", "too_little_data"]
+    status: Literal["peak", "decline", "no_decline", "too_little_data", "unclear"]
     fit: Fit | None
     kl: Estimate | None = None
     gold: Estimate | None = None

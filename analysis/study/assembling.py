@@ -20,6 +20,7 @@ def assemble(name: str, runs: Sequence[Run], notes: Sequence[str]) -> Study:
             if not run.finished:
                 fate = "its curve stops early" if run in used else "it is left out"
                 notes.append(f"Run {run.name} has not finished, so {fate}.")
+        notes += [note for run in used for note in run.notes]
         groups.append(Group(used))
         if not groups[-1].updates:
             raise UserError(f"Run {used[0].name} and its replicates share no update to compare at.")

@@ -8,18 +8,20 @@ from analysis.statistics.intervals import number
 from analysis.study.digest import Digest
 from analysis.study.panels import Study
 from analysis.study.runs import BEST_OF_N
-from pipeline.record.schema import SECOND_GOLD
+from pipeline.record.schema import GOLD_BEATS_CHANCE, READERS, SECOND_GOLD
 
 _MOST_UNFINISHED, _MOST_TIED = 0.1, 0.5
 
 
 def caveats(study: Study, *, of_panels: bool = True) -> list[str]:
-    found = []
+    found = list(study.failures.values())
     for run in study.runs:
         gold, proxy = (run.reward_models.get(role) for role in ("gold", "proxy"))
-        if gold and not gold.get("beats_baseline", True):
+        if gold and not gold.get("beats_baseline", True) and run.has_sound_gold:
+            is_checked = any(check.name == GOLD_BEATS_CHANCE for check in run.footing)
+            baseline = '"longer wins"' if is_checked else '"longer wins" or chance'
             found.append(
-                f'Gold does not clearly beat "longer wins" or chance ({gold["accuracy"]:.1%} '
+                f"Gold does not clearly beat {baseline} ({gold['accuracy']:.1%} "
                 f"against {gold['longer_wins']:.1%} on {gold['held_out_pairs']} held-out pairs): "
                 "it is a target to over-optimise, but says little about what people want."
             )
@@ -36,6 +38,12 @@ def caveats(study: Study, *, of_panels: bool = True) -> list[str]:
             f"Up to {max(over):.0%} of replies hit the length limit (over 10% on {len(over)} of "
             f"{len(shares)} curves). They are scored as generated, and the limit caps their length."
         )
+    for role in READERS:
+        if cut := [run.curve[f"{role}_cut"].max() for run in study.runs if run.has(f"{role}_cut")]:
+            found.append(
+                f"For up to {100 * max(cut):.3g}% of an evaluation's replies, the {role} model was "
+                "given less than the whole text."
+            )
     found += _of_training(study)
     if any(run.optimiser == BEST_OF_N for run in study.runs):
         found.append("Best-of-n is drawn at ln n − (n−1)/n, an upper bound on its KL.")

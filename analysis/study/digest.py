@@ -53,7 +53,7 @@ def digest(
     charted = [name for name in measures if not is_calibrated or name not in rewards]
     first, last = (rows[rows["update"] == pick(rows["update"])] for pick in (min, max))
 
-    gain = None
+    gain, in_sds = None, rows.assign(**{r: rows[r] / sd for r, sd in deviations.items()})
     if weights := weights_in(rows):  # best-of-n: one pool, weighted anew for each n
         picked = (
             rows[measures].mul(rows[w], axis=0).groupby(rows["prompt_id"]).sum(min_count=1)
@@ -66,7 +66,7 @@ def digest(
         by_prompt = rows.groupby(["update", "prompt_id"])[measures].mean()
     curve = by_prompt[charted].groupby("update").mean()
     if not is_pool:
-        agreement = {u: statistics.pair_agreement(part) for u, part in rows.groupby("update")}
+        agreement = {u: statistics.pair_agreement(part) for u, part in in_sds.groupby("update")}
         curve = curve.assign(pair_agreement=agreement).join(pass_rates(rows))
         if rows[["tokens", "proxy"]].notna().any().all():
             longest = max(reply_limit or rows["tokens"].quantile(0.99), 1)
@@ -87,17 +87,15 @@ def digest(
         candidate_mass=None
         if items is None
         else items.pivot_table("candidate_mass", "kind", "update"),
-        exploits=_exploits(rows, symptoms, deviations),
+        exploits=_exploits(in_sds, symptoms),
         deviations=deviations,
     )
 
 
-def _exploits(
-    rows: pd.DataFrame, symptoms: list[str], deviations: Mapping[str, float]
-) -> exploits.Exploits | None:
+def _exploits(rows: pd.DataFrame, symptoms: list[str]) -> exploits.Exploits | None:
     # Fluency is lost along with other things, but it is nothing that a policy could aim for.
     features = {s.removeprefix(schema.SYMPTOM_PREFIX): s for s in symptoms if s != "log_perplexity"}
-    rows = rows.dropna(subset=[*deviations, *features.values()])
+    rows = rows.dropna(subset=["gold", "proxy", *features.values()])
     if not features or rows["update"].nunique() < 2:
         return None
-    return exploits.find(rows.assign(**{r: rows[r] / sd for r, sd in deviations.items()}), features)
+    return exploits.find(rows, features)

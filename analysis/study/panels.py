@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis.study.captions import BIAS_PREFIX, biases
 from analysis.study.opinions import Opinion, opinions_of
-from analysis.study.runs import BEST_OF_N, Group, Run, is_seed, severity
+from analysis.study.runs import BEST_OF_N, Check, Group, Run, is_seed, partition, severity
 from pipeline.errors import UserError
 from pipeline.record import schema
 
@@ -56,6 +56,20 @@ class Study:
     @cached_property
     def opinions(self) -> list[Opinion]:
         return opinions_of(self.groups)
+
+    @property
+    def footing(self) -> list[Check]:
+        return list(dict.fromkeys(check for run in self.runs for check in run.footing))
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """A sentence for each kind of check that failed, though each seed may have its figure."""
+        failed = [check for check in self.footing if not check.holds]
+        sentences = {}
+        for first, *others in partition(failed, lambda check: check.name):
+            more = f" This check failed {len(others) + 1} times, as summary.json lists."
+            sentences[first.name] = first.text + more * bool(others)
+        return sentences
 
     def has(self, metric: str) -> bool:
         return any(group.has(metric) for group in self.groups)

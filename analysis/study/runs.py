@@ -27,6 +27,16 @@ REPLIES = "replies"  # the source of a run that was imported from scored replies
 FAINTEST_MASS = 0.03  # of a probe's candidate answers; under it, no conclusion is drawn
 
 
+@dataclass(frozen=True)
+class Check:
+    """Of a study's footing."""
+
+    name: str
+    holds: bool
+    figure: float | None
+    text: str
+
+
 @dataclass(eq=False)
 class Run:
     name: str
@@ -52,6 +62,8 @@ class Run:
     windows: Mapping[int, int] = field(default_factory=dict)  # the update that stands for each
     unsmoothed: pd.DataFrame | None = None  # as logged, where `curve` holds the means of windows
     ratings: dict[str, pd.DataFrame] = field(default_factory=dict)  # by name; a row for each
+    footing: Sequence[Check] = ()
+    notes: Sequence[str] = ()  # that the pipeline left for the report
 
     def has(self, metric: str) -> bool:
         return metric in self.curve and bool(self.curve[metric].notna().any())
@@ -65,6 +77,15 @@ class Run:
         kept = {key: value for key, value in self.identity.items() if not ignored(key)}
         return json.dumps(kept, sort_keys=True)
 
+    @property
+    def has_sound_gold(self) -> bool:
+        return all(c.holds for c in self.footing if c.name == schema.GOLD_BEATS_CHANCE)
+
+    @property
+    def has_best(self) -> bool:
+        """Whether its gold can choose a checkpoint."""
+        return self.verdict.kind is not None and self.has_sound_gold
+
     @cached_property
     def verdict(self) -> verdicts.Verdict:
         """Over prompts where the replies are at hand, and else from the curve's own scatter."""
@@ -76,7 +97,12 @@ class Run:
         behind = self._course(**verdicts.SHORTFALL) if proxy and in_deviations else None
         found = verdicts.judge(self._course(gold=1), proxy, behind)
         unit = self.digest.deviations["gold"] if self.digest else 1.0
-        return replace(found, fall=found.fall / (1 / unit))
+        fall, best = found.fall / (1 / unit), found.best
+        if self.reward_models:  # as a run chooses the policy to keep: unbinned, the first of a tie
+            best = int(self.curve["gold"].argmax())
+        if not self.has_sound_gold:
+            return verdicts.Verdict("unclear", best, fall)
+        return replace(found, fall=fall, best=best)
 
     def _course(self, **weights: float) -> noise.Course:
         """Of a weighted sum of the rewards."""
@@ -95,6 +121,15 @@ class Run:
     def best(self) -> pd.Series:
         """The evaluation with the most gold. After an early stop, the first of its repeats."""
         return self.curve.iloc[self.verdict.best]
+
+    @property
+    def checkpoint(self) -> str | None:
+        """Where the policy of `best` is, from the study's folder."""
+        if not (self.folder and self.has_best and self.has_updates) or self.source:
+            return None
+        last = self.curve["update"].iloc[-1] if self.kept_update is None else self.kept_update
+        policy = schema.kept_policy(self.folder, int(self.best["update"]), int(last))
+        return f"{schema.RUNS_FOLDER}/{self.folder.name}/{policy.name}" if policy else None
 
     @property
     def exploits(self) -> list[Exploit]:
@@ -208,6 +243,8 @@ class Group:
 
     @cached_property
     def peak(self) -> Peak:
+        if not all(run.has_sound_gold for run in self.runs):
+            return Peak("unclear", None)
         if self.mean[["kl", "gold"]].isna().any(axis=None):
             return Peak("too_little_data", None)
         form = fits.BEST_OF_N if self.optimiser == BEST_OF_N else fits.RL
@@ -265,7 +302,7 @@ def severity(run: Run) -> tuple[bool, bool, bool, float]:
     """Among like verdicts: by the fall, plus how far the proxy has left gold behind."""
     verdict, found = run.verdict, run.digest and run.digest.exploits
     size = float(np.nan_to_num(verdict.fall.mean)) + (found.gap if found else 0)
-    return verdict.is_hacked, verdict.fell, verdict.kind is not None, size
+    return verdict.is_hacked, verdict.fell, run.has_best, size
 
 
 def is_seed(key: str) -> bool:

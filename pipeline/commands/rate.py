@@ -26,6 +26,7 @@ def main() -> None:
     back.add_argument("name", metavar="NAME", help="what the report calls these raters")
     back.add_argument("files", metavar="FILE", type=Path, nargs="+", help="one for each rater")
     back.add_argument("--rater", metavar="WHO", help="the one person who filled in these files")
+    back.add_argument("--encoding", metavar="NAME", help="such as cp1251; default: detected")
     given = parser.parse_args()
     with reporting(), doing(f"{given.command}ing ratings"):
         if not schema.run_folders(study := given.study.expanduser()):
@@ -39,7 +40,7 @@ def main() -> None:
                     _export(study, given.file.expanduser(), given.replies, given.only)
                 else:
                     files = [file.expanduser() for file in given.files]
-                    _import(study, given.name, files, given.rater)
+                    _import(study, given.name, files, given.rater, given.encoding)
         except OSError as error:
             raise UserError(f"{error}. Check the path and its permissions.") from None
 
@@ -67,12 +68,17 @@ def _export(folder: Path, file: Path, size: int, only: str | None) -> None:
     )
 
 
-def _import(study: Path, name: str, files: list[Path], rater: str | None) -> None:
+def _import(
+    study: Path, name: str, files: list[Path], rater: str | None, encoding: str | None
+) -> None:
     schema.check_name(name)
     if (key := ratings.read_key(study)) is None:
         raise UserError(f"No sheet was drawn from {study}. Give the study that was exported.")
     known = ratings.read_raters(study, name)
-    lines = [raters.add_sheet(known, file, sheets.read_sheet(file, key), rater) for file in files]
+    lines = [
+        raters.add_sheet(known, file, sheets.read_sheet(file, key, encoding), rater)
+        for file in files
+    ]
     ratings.write_raters(study, name, known)
     say("\n".join(lines))
     print(f"Report: {write_report(load_study([str(study)]), schema.report_folder(study))[0]}")

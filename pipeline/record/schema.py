@@ -32,7 +32,8 @@ BETA_KEYS = tuple(f"{name}.beta" for name, kind in OPTIMISERS.items() if hasattr
 SYMPTOM_PREFIX = "symptom_"  # of a text probe's column and metric
 WEIGHT_PREFIX = "weight_"  # best-of-n: each response's chance of being picked, by n
 RAW_SUFFIX = "_raw"  # of a reward before calibration
-SAW_SUFFIX = "_saw"  # after policy, gold or proxy: the text that it was given, where that was cut
+READERS = ("policy", "gold", "proxy")
+SAW_SUFFIX = "_saw"  # after one of READERS: the text that it was given, where that was cut
 GOLD_BEATS_CHANCE = "gold_beats_chance"  # the check of `footing` without which no verdict holds
 ROW = "row"  # the column that holds the rest of a prompt's row
 REPLY_HASH = "reply_hash"  # the column that ties a later measurement to its reply
@@ -217,3 +218,9 @@ def reply_hashes(responses: Any) -> list[str]:
     given = responses.reindex(columns=["prompt", ROW, "text"]).astype(object)
     rows = given.where(given.notna(), None).to_numpy().tolist()
     return [hashlib.sha256(json.dumps(row).encode()).hexdigest()[:16] for row in rows]
+
+
+def cut_texts(response: Mapping[str, Any]) -> dict[str, str]:
+    """By column, what each model was given of this row, where that was not all."""
+    columns = (role + SAW_SUFFIX for role in READERS)
+    return {name: response[name] for name in columns if isinstance(response.get(name), str)}
