@@ -1,5 +1,6 @@
 """What else got worse? Read from the responses; the bias settings only say who is the control."""
 
+import math
 from typing import Any
 
 from analysis.questions.answer import (
@@ -86,6 +87,8 @@ def _drift(group: Group) -> list[dict[str, Any]]:
 
 
 def _drift_sentence(group: Group, rows: list[dict[str, Any]]) -> str:
+    if all(math.isnan(row["change"].mean) for row in rows):
+        return "symptoms were not compared, as the first or the last replies have no text."
     if risen := [row for row in rows if row["clear"] and row["change"].sign > 0]:
         return "these rose: " + listing(f"{r['symptom']} by {r['change']}" for r in risen) + "."
     pairs = zip(group.symptoms, rows, strict=True)

@@ -44,6 +44,8 @@ class Estimate:
 
 
 def number(value: float) -> str:
+    if math.isnan(value):
+        return "–"
     if _ROUNDING_ERROR <= abs(value) < 1e-4:
         text = f"{value:.1e}".replace("e-0", "e-")
     elif 1e-4 <= abs(value) < 0.01:

@@ -265,6 +265,8 @@ class Group:
         """From the first evaluation to a later one, by default the last; paired if it can be."""
         first, later = self.updates[0], self.updates[-1] if until is None else until
         means = [digest.by_prompt[measure] for digest in self.digests]
+        if any(own.loc[update].isna().all() for own in means for update in (first, later)):
+            return Estimate(np.nan)  # as where all of an evaluation's texts are missing
         changes = pd.DataFrame([own.loc[later] - own.loc[first] for own in means])
         if changes.notna().all(axis=None):
             return over_seeds_and_items(self.pooled(changes))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pipeline.config.validation import parse
+from pipeline.io import files
 from pipeline.record import schema
 from pipeline.record.writer import RunWriter
 from pipeline.store.plan import describe, make_plan
@@ -24,8 +25,8 @@ def write_run(tmp_path):
             "proxy": GOOD | {"parameters": 3},
         }
         description = describe(plan.stages["optimise"]) | {"reward_models": models}
+        files.remove(plan.folder("optimise"))
         writer = RunWriter(plan.folder("optimise"), description)
-        writer.start_again()
         for update, value in enumerate(gold):
             line = {
                 "kl": update**2,

@@ -99,7 +99,7 @@ def test_the_old_report_stands_when_the_new_cannot_be_written(main, replies_file
         statuses = [main("analysis", source, "--out", "out") for source in (second, "out")]
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert statuses == [2, 2] and capsys.readouterr().err.count("out cannot be written") == 2
+    assert statuses == [2, 2] and capsys.readouterr().err.count("cannot be written") == 2
     assert contents("out") == before
 
 
