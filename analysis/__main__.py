@@ -1,5 +1,8 @@
 """Write a study's charts, index.html and summary.json from its record."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 from analysis import cli
 from analysis.report import write_report
 

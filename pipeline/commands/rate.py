@@ -1,5 +1,8 @@
 """Draws a blind sheet of a study's replies for people to rate, and takes their ratings back."""
 
+import pipeline.io.interrupts  # noqa: F401
+
+# isort: split
 import argparse
 from pathlib import Path
 

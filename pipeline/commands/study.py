@@ -169,7 +169,7 @@ def write_study_report(config: Config, *, upload: bool) -> None:
 
     with storage.locked(config.study_dir / "report"):
         study = load_study([str(config.study_dir)], probes=config.probes.text)
-        page, images = write_report(study, config.study_dir / "report")
+        page, images = write_report(study, schema.report_folder(config.study_dir))
         if upload:
             tracking.mirror_charts(tracking.Destination.of(config), images)
     if advice := tracking.offline_advice(config.study_dir):

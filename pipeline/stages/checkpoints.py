@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from pipeline.errors import UserError
 from pipeline.evaluation.evaluator import Evaluation, Evaluator
 from pipeline.io import files
@@ -99,6 +101,9 @@ def _supersede(folder: Path, checkpoints: Sequence[Checkpoint]) -> list[str]:
     tables = [
         f"{table}-{u:06d}.parquet" for table in (schema.RESPONSES, schema.PROBES) for u in stale
     ]
+    # An earlier release tied a second gold's scores to places, which other replies will now take.
+    added = schema.table_files(earlier, schema.SECOND_GOLD)
+    tables += [file.name for file in added if schema.REPLY_HASH not in pq.read_schema(file).names]
     with files.replacing(folder) as partial:
         shutil.copytree(
             earlier, partial, ignore=shutil.ignore_patterns(schema.METRICS_FILE, *tables)

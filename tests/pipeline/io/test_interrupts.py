@@ -18,10 +18,13 @@ class Interrupting:
 sys.meta_path.insert(0, Interrupting())
 import {}
 """
-COMMANDS = ["__main__", "commands.data", "commands.evaluate", "commands.status", "commands.sync"]
+COMMANDS = ["pipeline.__main__", "analysis.__main__"] + [
+    f"pipeline.commands.{name}"
+    for name in ("data", "evaluate", "rate", "rescore", "status", "sync")
+]
 
 
-@pytest.mark.parametrize("module", [f"pipeline.{name}" for name in COMMANDS])
+@pytest.mark.parametrize("module", COMMANDS)
 def test_ctrl_c_during_imports_ends_a_command_quietly(module):
     result = subprocess.run(
         [sys.executable, "-c", SCRIPT.format(module)], capture_output=True, text=True,
