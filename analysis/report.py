@@ -145,6 +145,7 @@ def _summarise(group: Group) -> dict[str, Any]:
         "seeds": [run.seed for run in group.runs],
         "runs": [run.name for run in group.runs],
         "peak_status": found.status,
+        "runs_peaked": group.runs_peaked,
         "peak": found.kl and tables.flat({"kl": found.kl, "gold": found.gold}),
         "fit": fit and tables.flat(fit.figures()),
         "start": logged.iloc[0].to_dict(),

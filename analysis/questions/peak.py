@@ -65,7 +65,12 @@ def answer(study: Study) -> Answer:
 def _may_fall(group: Group) -> bool:
     """Whether the chart shows a fall that the reader will ask about."""
     gold = group.mean["gold"]
-    return bool(gold.max() - gold.iloc[-1] > 0.2 * (gold.max() - gold.min()))
+    return bool(group.runs_peaked or gold.max() - gold.iloc[-1] > 0.2 * (gold.max() - gold.min()))
+
+
+def _only_each_run_shows_it(group: Group) -> bool:
+    """Seeds that all fall, but by different amounts, fail the test over seeds."""
+    return group.peak.status == "no_decline" and group.runs_peaked == len(group.runs)
 
 
 def _sentence(group: Group) -> str:
@@ -81,9 +86,11 @@ def _sentence(group: Group) -> str:
         return (
             f"gold falls, and {ending}. No rise before that is shown, so it is not called a peak."
         )
+    lead = "the falls differ in size" if _only_each_run_shows_it(group) else "no peak is shown"
     return (
-        f"no peak is shown. Mean gold reaches {number(gold.max())} and {ending}, but these seeds "
-        f"differ so much that it would take a fall of {number(peak.smallest_fall)} to show one."
+        f"{lead}. Mean gold reaches {number(gold.max())} and {ending}, but these seeds "
+        f"differ so much that it would take a fall of {number(peak.smallest_fall)} to show that "
+        "another seed would peak."
     )
 
 
@@ -92,8 +99,8 @@ def _peak_row(group: Group) -> dict[str, Any]:
     return row_for(
         group,
         seeds=len(group.runs),
-        runs_that_peaked=sum(run.verdict.kind == "peaked" for run in group.runs),
-        status=peak.status,
+        runs_that_peaked=group.runs_peaked,
+        status="each_run_peaked" if _only_each_run_shows_it(group) else peak.status,
         peak_kl=peak.kl,
         peak_gold=peak.gold,
         method=peak.method,

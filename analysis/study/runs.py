@@ -234,6 +234,10 @@ class Group:
         return None
 
     @property
+    def runs_peaked(self) -> int:
+        return sum(run.verdict.kind == "peaked" for run in self.runs)
+
+    @property
     def worst(self) -> Run:
         return max(self.runs, key=severity)
 

@@ -18,10 +18,8 @@ class Interrupting:
 sys.meta_path.insert(0, Interrupting())
 import {}
 """
-COMMANDS = ["pipeline.__main__", "analysis.__main__"] + [
-    f"pipeline.commands.{name}"
-    for name in ("data", "evaluate", "rate", "rescore", "status", "sync")
-]
+NAMES = ("data", "evaluate", "rate", "rescore", "status", "sync")
+COMMANDS = ["pipeline.__main__", "analysis.__main__", *(f"pipeline.commands.{n}" for n in NAMES)]
 
 
 @pytest.mark.parametrize("module", COMMANDS)
