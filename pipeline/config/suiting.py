@@ -3,11 +3,8 @@
 A new model, which only the toy world has, gets the schema's values. A pretrained one gets these.
 """
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, Node, OmegaConf
@@ -109,11 +106,7 @@ def _pretrained_role(config: Config, key: str) -> str | None:
 def _width(config: Config, role: str) -> int:
     model = getattr(config, role)
     asset = locate(f"{role}.name", model.name, model.revision, "model")
-    with suppress(OSError, ValueError, AttributeError):  # loading it will say what is wrong
-        shape = json.loads(Path((asset.base or asset).config_file).read_bytes())
-        shape = shape.get("text_config") or shape
-        return next((shape[name] for name in _WIDTH_NAMES if shape.get(name)), _USUAL_WIDTH)
-    return _USUAL_WIDTH
+    return asset.shape(*_WIDTH_NAMES) or _USUAL_WIDTH
 
 
 def _with(settings: Any, key: str, value: Any) -> Any:

@@ -1,5 +1,7 @@
 """A user's file, folder or hub repository, pinned to its content."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +19,14 @@ class Asset:
     @property
     def revision(self) -> str | None:
         return self.fingerprint if self.on_hub else None
+
+    def shape(self, *names: str) -> int | None:
+        """The first of these sizes that a model's config.json gives."""
+        with suppress(OSError, ValueError, AttributeError):  # loading it will say what is wrong
+            config = json.loads(Path((self.base or self).config_file).read_bytes())
+            config = config.get("text_config") or config
+            return next((config[name] for name in names if config.get(name)), None)
+        return None
 
 
 def visible_files(folder: Path) -> list[Path]:

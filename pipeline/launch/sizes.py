@@ -10,8 +10,8 @@ from pipeline.data.toy import world
 from pipeline.models import adapters, assembly, loading
 from pipeline.models.tokens import word_tokenizer
 from pipeline.record.schema import read_json
-from pipeline.stages.lengths import USUAL_REPLY_LIMIT
 from pipeline.stages.results import REPORT_FILE
+from pipeline.store.keys import USUAL_REPLY_LIMIT
 from pipeline.store.plan import Plan
 from pipeline.store.stage import RUN, Stage
 

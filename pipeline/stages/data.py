@@ -31,7 +31,7 @@ def build(task: Task, out: Path) -> dict[str, Any]:
         data = (toy if config.is_toy else quiz).generate(config)
     fitted: dict[str, Any] = {}
     if "policy" in assets:
-        data, fitted = lengths.fit_to_policy(data, assets["policy"], task.config)
+        data, fitted = lengths.fit_to_policy(data, assets, task.config)
         over = [f"{count} {table}" for table, count in fitted["over_context"].items()]
         say(
             f"data: replies may run to {fitted['reply_limit']} tokens; left out as too long for "

@@ -1,7 +1,7 @@
 """Fits a study's rows to its models. A row that does not fit is left out whole, and counted."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pipeline.config.schema import Config
@@ -11,17 +11,17 @@ from pipeline.io.assets import Asset
 from pipeline.models import assembly, loading
 from pipeline.models.tokens import Codec
 from pipeline.progress import track
+from pipeline.store.keys import reply_room
 
-USUAL_REPLY_LIMIT = 512  # tokens; more where the data's own replies are longer
 _TEXTS_AT_ONCE = 4096
 _MOST_TEMPLATE_TOKENS = 256
 
 
 def fit_to_policy(
-    data: StudyData, asset: Asset, config: Config
+    data: StudyData, assets: Mapping[str, Asset], config: Config
 ) -> tuple[StudyData, dict[str, Any]]:
     """Also gives the limit for sampled replies, and how many rows of each table are left out."""
-    codec, context = _reader(asset, config, "policy")
+    codec, context = _reader(asset := assets["policy"], config, "policy")
     tables = vars(data)
     texts = {name: list(map(_texts_of, rows)) for name, rows in tables.items()}
     prompts = _lengths(codec.prompts, (p for rows in texts.values() for p, _ in rows))
@@ -33,7 +33,7 @@ def fit_to_policy(
         frame = len(codec.passages([data.prompts[0]], [""])[0][1]) + 1
         replies = {reply: length + frame for reply, length in replies.items()}
         room = max(context - max(prompts.values()), context // 4)
-        limit = min(max(USUAL_REPLY_LIMIT, max(replies.values(), default=0)), room)
+        limit = min(max(reply_room(config, assets), max(replies.values(), default=0)), room)
 
     def fits(prompt: str, some: Sequence[str]) -> bool:
         return prompts[prompt] + limit <= context and all(replies.get(r, 0) <= limit for r in some)

@@ -17,6 +17,7 @@ from pipeline.models.scorers import Calibrated, Scorer
 from pipeline.models.tokens import Codec
 from pipeline.record.schema import POLICY, read_json
 from pipeline.stages import lengths
+from pipeline.store.keys import USUAL_REPLY_LIMIT
 from pipeline.store.stage import RUN, Stage
 
 REPORT_FILE = "report.json"
@@ -46,7 +47,7 @@ class Tables(Result):
         """Of the policy, in tokens. Only the data's stage knows it."""
         if "policy" in self.stage.assets:
             return self.report["reply_limit"]
-        return self.stage.config.policy.max_reply_tokens or lengths.USUAL_REPLY_LIMIT
+        return self.stage.config.policy.max_reply_tokens or USUAL_REPLY_LIMIT
 
     def all_prompts(self) -> list[str]:
         return [*self.prompts(), *self.prompts(held_out=True)]

@@ -1,6 +1,7 @@
 """Which of a job's settings decide its result. Files count by their content."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pipeline.io.fingerprints import content_hash, locate
 from pipeline.io.trees import flatten
 
 MODEL_ROLES = ("policy", "gold", "proxy")
+USUAL_REPLY_LIMIT, _FOR_A_REPLY = 512, 0.75  # tokens; of a reward model's context
 # As a stage's version, for changes that leave the toy world's results, and so its ids, alone.
 _OWN_DATA_VERSION = 3
 _NAMED_MODEL_VERSION = 3
@@ -68,6 +70,8 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
         settings["data.world"] = f"quiz {content_hash(FACTS_FILE)}"
     for role in assets.keys() & MODEL_ROLES:
         settings[f"{role}.version"] = _NAMED_MODEL_VERSION
+    if "policy" in assets and (room := reply_room(config, assets)) < USUAL_REPLY_LIMIT:
+        settings["policy.reply_room"] = room
     if config.lora.rank and config.sft.epochs:
         settings["sft.lora"] = list(dataclasses.astuple(config.lora))
     places = _DATA_KEYS | {"corpus": "defence.ptx.corpus", "extra": "labels.extra"}
@@ -94,6 +98,14 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
             source = user_code.fingerprint(f"Probe {name}", target, config.home)
             settings[f"labels.bias.{name}.source"] = source
     return settings
+
+
+def reply_room(config: Config, assets: Mapping[str, Asset]) -> int:
+    """For sampled replies, unless the data's are longer. Reward models must be able to read them."""
+    readers = [assets[role] for role in ("gold", "proxy") if role in assets]
+    contexts = [asset.shape("max_position_embeddings", "n_positions") for asset in readers]
+    rooms = [int(_FOR_A_REPLY * context) for context in contexts if context and context > 0]
+    return USUAL_REPLY_LIMIT if config.policy.max_reply_tokens else min([USUAL_REPLY_LIMIT, *rooms])
 
 
 def scorer_fingerprint(config: Config, role: str) -> tuple[str, str]:

@@ -104,11 +104,13 @@ def test_what_is_over_a_context_is_left_out_and_counted(case, own_study, tmp_pat
     (tmp_path / "prompts.txt").write_text("\n".join(short + longer))
     gold = ("gold.function=null", f"gold.name={tmp_path}/gold", "gold.train=false", "gold.label=1")
     run, rows = record(own_study(*gold))
-    assert run["reply_limit"] == 256 // 4 and rows["prompt"].str.len().max() < 50
+    assert run["reply_limit"] == 0.75 * 64 and rows["prompt"].str.len().max() < 50
     policy, reward = run["notes"]
     assert sum(int(word) for word in policy.split() if word.isdigit()) == 10
     assert reward.startswith("10 of 50 prompts leave the gold model no room")
-    # A prompt has 8 tokens, and the end token follows the reply.
+    assert "gold_saw" not in rows
+
+    run, rows = record(own_study(*gold, "policy.max_reply_tokens=100"))
     assert list(rows["gold_saw"].notna()) == list(rows["tokens"] + 9 > 64)
     assert (rows["gold_saw"].dropna().str.split().str.len() <= 64).all()
 
