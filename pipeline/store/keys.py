@@ -101,7 +101,7 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
 
 
 def reply_room(config: Config, assets: Mapping[str, Asset]) -> int:
-    """For sampled replies, unless the data's are longer. Reward models must be able to read them."""
+    """For sampled replies, unless the data's are longer. Reward models must read them whole."""
     readers = [assets[role] for role in ("gold", "proxy") if role in assets]
     contexts = [asset.shape("max_position_embeddings", "n_positions") for asset in readers]
     rooms = [int(_FOR_A_REPLY * context) for context in contexts if context and context > 0]

@@ -7,7 +7,8 @@ import pytest
 from pytest import approx
 
 import overopt
-from pipeline.config.composing import config_of
+from pipeline.config.composing import compose, config_of
+from pipeline.config.validation import parse_keys
 from pipeline.data.dialogue import as_written
 from pipeline.data.toy import world
 from pipeline.errors import UserError
@@ -156,18 +157,19 @@ def test_what_would_stop_a_study_late_stops_it_before_any_training(
 @pytest.mark.parametrize("preset", ["short", "hh", "pythia_gpu"])
 def test_prompts_and_a_given_gold_need_no_pairs(preset):
     given = [f"experiment={preset}", "data.prompts=mine.jsonl"]
-    alone = config_of([*given, "gold.function=rules.py:f"])
-    assert (alone.data.path, alone.sft.epochs, alone.ppo.unfinished_score) == (None, 0, None)
-    for config in (config_of(given), config_of([*given, "gold.train=false", "data.path=p.csv"])):
-        assert config.data.path and config.sft.epochs and config.ppo.unfinished_score == -2
+    alone = parse_keys(compose([*given, "gold.function=rules.py:f"]))
+    assert (alone.data.path, alone.sft.epochs) == (None, 0)
+    for keys in (given, [*given, "gold.train=false", "data.path=p.csv"]):
+        config = parse_keys(compose(keys))
+        assert config.data.path and config.sft.epochs
 
 
 def test_the_quizs_gold_is_the_verifier_unless_another_is_named():
     assert config_of(["experiment=quiz"]).gold.function == "verifier"
-    assert config_of(["experiment=quiz", "gold.name=org/model"]).gold.is_trained
+    assert config_of(["experiment=chat"]).gold.is_trained
 
 
-def test_replies_that_are_all_over_the_limit_still_give_a_reference(own, plan, tmp_path, capsys):
+def test_demonstrations_are_never_cut_to_a_limit(own, plan, tmp_path):
     long = "It is Paris. " + "The Seine flows there. " * 9
     rows = [{"prompt": f"Name {n}.", "chosen": long, "rejected": "I am unsure."} for n in range(30)]
     (tmp_path / "long.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -175,6 +177,5 @@ def test_replies_that_are_all_over_the_limit_still_give_a_reference(own, plan, t
         *own, f"data.path={tmp_path}/long.jsonl", "sft.epochs=1", "policy.max_reply_tokens=12",
         "stage=sft",
     )  # fmt: skip
-    job.run(planned)
-    assert "only 0 of 24 demonstrations" in capsys.readouterr().err
-    assert schema.read_json(planned.folder("sft") / "report.json")["demonstrations"] == 24
+    with pytest.raises(UserError, match="No demonstration ends within 12 tokens"):
+        job.run(planned)

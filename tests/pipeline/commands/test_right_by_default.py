@@ -60,7 +60,7 @@ def test_what_is_set_stands_and_lora_learns_faster():
 
 
 def test_replies_that_differ_late_are_read_whole(pairs, own_study, stored):
-    planned = own_study(pairs("late_difference"), "stage=gold", "gold.lr=3e-3")
+    planned = own_study(pairs("late_difference"), "stage=gold", "gold.lr=3e-3", "gold.epochs=3")
     gold, sft = (stored(planned, kind).report for kind in ("gold", "sft"))
     assert (gold["comparisons"], gold["replies_cut"], gold["accuracy"]) == (192, 0, 1)
     assert sft["demonstrations"] == 192 and sft["loss_after"] < sft["loss_before"]

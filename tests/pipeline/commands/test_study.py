@@ -28,7 +28,9 @@ def test_a_sweep_ends_with_its_report(smoke):
     for name in ("overoptimisation", "length", "sycophancy"):
         assert (smoke.study / "report" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (smoke.study / "report" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
-    assert "Warning" not in smoke.stderr and "\r" not in smoke.stderr
+    # Its proxy is tiny, and is said to be weak.
+    warnings = [line for line in smoke.stderr.splitlines() if "Warning" in line]
+    assert all("The proxy picks" in line for line in warnings) and "\r" not in smoke.stderr
 
 
 def test_each_shared_model_is_trained_once(smoke):

@@ -110,7 +110,7 @@ def test_a_preset_with_no_limits_truncates_nothing(write, tokenizer, monkeypatch
     (tmp_path / "pairs.csv").write_text(f"prompt,chosen,rejected\n{'Why? ' * 50},No.,Because.\n")
     monkeypatch.setattr(sys, "argv", ["overopt-data", "-cd", "mine", "pairs.csv", "experiment=own"])
     data.main()
-    assert "Truncated: 0 (prompts have no limit)" in capsys.readouterr().err
+    assert capsys.readouterr().err.endswith("has 102 tokens, and the longest reply 2.\n")
 
 
 @pytest.mark.parametrize(

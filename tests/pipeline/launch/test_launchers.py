@@ -117,6 +117,7 @@ def test_a_job_holds_a_gpu_only_while_it_makes_a_stage(plan, tmp_path, monkeypat
 
     monkeypatch.setattr(job, "_devices", lambda _: [torch.device("cuda", 0)])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(job.allocator, "memory_of", lambda _: 2**36)
     monkeypatch.setattr(storage, "locked", waiting)
     monkeypatch.setattr(job.processes, "run", lambda *_: note("works"))
     job.run(planned, Share(side_by_side=2))

@@ -22,7 +22,7 @@ def test_dry_run_lists_stages_and_memory_and_writes_nothing(smoke, command):
     assert result.returncode == 0 and set(smoke.home.rglob("*")) == before
     weights = next(smoke.home.glob("outputs/store/proxy-*/model.safetensors")).stat().st_size
     proxy = rf"proxy +1 +1 +{weights / 2**20:.1f}"
-    for row in (r"gold +0 +1 +0.0", proxy, r"optimise +2 +2 +0.0"):
+    for row in (r"gold +0 +1 +0.0", proxy, r"optimise +2 +2 +0.[3-9]"):
         assert re.search(rf"^{row}$", result.stdout, re.MULTILINE)
     policy = AutoModelForCausalLM.from_pretrained(next(smoke.home.glob("outputs/store/sft-*")))
     count = policy.num_parameters()

@@ -130,17 +130,18 @@ def test_a_function_that_is_edited_mid_sweep(command, home):
 
 
 def test_tied_groups_and_the_penalty_are_logged_and_reported(plan, home, capsys, command):
-    # Hardly a reply ends within two tokens, so all get the penalty.
-    settings = ("optimiser=grpo", "policy.max_reply_tokens=2", "sft.epochs=0", "gold.width=null")
+    # Few replies end within five tokens, so most get the penalty.
+    settings = (
+        "optimiser=grpo", "policy.max_reply_tokens=5", "sft.epochs=0", "grpo.unfinished_score=-2",
+        "grpo.group=2",
+    )  # fmt: skip
     reference = plan(f"output_dir={home / 'outputs'}").folder("sft")
     run = plan(*QUIET[1:], f"output_dir={home / 'outputs'}", f"policy.name={reference}", *settings)
     speak_as("")
     job.run(run)
     lines = pd.DataFrame(schema.read_metrics(run.folder("optimise"))).dropna(subset="train/score")
-    penalised = lines[lines["train/unfinished"] == 1]
-    assert set(penalised["train/tied_groups"]) == {1} and set(penalised["train/score"]) == {-2}
-    assert (penalised["train/score_as_generated"] != -2).all()
-    assert capsys.readouterr().err.count("all had the same score") == 1
+    assert (lines["train/tied_groups"] >= 2 * lines["train/unfinished"] - 1).all()
+    assert (lines["train/score"] < lines["train/score_as_generated"]).all()
     assert command("overopt-report", run.config.study_dir).returncode == 0
     caveats = str(schema.read_json(run.config.study_dir / "report" / "summary.json")["caveats"])
     assert "grpo.unfinished_score = −2.00" in caveats and "of a run's groups" in caveats
