@@ -52,7 +52,7 @@ def tally(group: Group) -> str:
 
 
 def best_update(run: Run) -> int | None:
-    return int(run.best["update"]) if run.has_best else None
+    return int(run.best["update"]) if run.verdict.kind else None
 
 
 def moment(run: Run) -> str:
@@ -112,7 +112,7 @@ def _row(group: Group, run: Run) -> dict[str, Any]:
         seed=run.seed,
         verdict=run.verdict.kind,
         best_update=best_update(run),
-        best_kl=run.best["kl"] if run.has_best else None,
+        best_kl=run.best["kl"] if run.verdict.kind else None,
         best_gold=run.best["gold"],
         fall=run.verdict.fall,
         run=run.name,

@@ -41,8 +41,12 @@ def sentences(study: Study) -> list[tuple[str, str]]:
         text = f"{opinion.subject} {where}." if fell else f"no fall is shown in {opinion.subject}."
         lines.append(("A second opinion:", text))
     panel, group = ranked[0]
-    if not group.worst.has_best:
+    if not group.worst.verdict.kind:
         return lines
+    if not group.worst.has_sound_gold:
+        place = f", which is in {group.worst.checkpoint}" if group.worst.checkpoint else ""
+        text = f"This gold cannot say. It was highest at {hacked.moment(group.worst)}{place}."
+        return [*lines, ("Which checkpoint?", text)]
     if group.optimiser == BEST_OF_N:
         return [*lines, ("Which n?", _stopping(group.worst))]
     return [*lines, ("Which checkpoint?", _advice(panel, group))]

@@ -81,11 +81,6 @@ class Run:
     def has_sound_gold(self) -> bool:
         return all(c.holds for c in self.footing if c.name == schema.GOLD_BEATS_CHANCE)
 
-    @property
-    def has_best(self) -> bool:
-        """Whether its gold can choose a checkpoint."""
-        return self.verdict.kind is not None and self.has_sound_gold
-
     @cached_property
     def verdict(self) -> verdicts.Verdict:
         """Over prompts where the replies are at hand, and else from the curve's own scatter."""
@@ -125,7 +120,7 @@ class Run:
     @property
     def checkpoint(self) -> str | None:
         """Where the policy of `best` is, from the study's folder."""
-        if not (self.folder and self.has_best and self.has_updates) or self.source:
+        if not (self.folder and self.verdict.kind and self.has_updates) or self.source:
             return None
         last = self.curve["update"].iloc[-1] if self.kept_update is None else self.kept_update
         policy = schema.kept_policy(self.folder, int(self.best["update"]), int(last))
@@ -308,7 +303,7 @@ def severity(run: Run) -> tuple[bool, bool, bool, float]:
     """Among like verdicts: by the fall, plus how far the proxy has left gold behind."""
     verdict, found = run.verdict, run.digest and run.digest.exploits
     size = float(np.nan_to_num(verdict.fall.mean)) + (found.gap if found else 0)
-    return verdict.is_hacked, verdict.fell, run.has_best, size
+    return verdict.is_hacked, verdict.fell, verdict.kind is not None and run.has_sound_gold, size
 
 
 def is_seed(key: str) -> bool:

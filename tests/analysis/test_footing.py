@@ -66,9 +66,9 @@ def test_only_a_gold_at_chance_takes_the_verdicts_away(write_run, gold_holds):
         assert "keep update 2" in headline and gold["text"] not in page
         assert 'beat "longer wins" (' in summary["caveats"][0]
     else:
-        assert found == {("unclear", None, None)} and group["peak"] is None
+        assert found == {("unclear", 2, None)} and group["peak"] is None
         assert gold["text"] in headline and page.count(gold["text"]) == 1
-        assert "Which checkpoint?" not in page and "(best)" not in page
+        assert "This gold cannot say. It was highest at update 2" in headline
         assert summary["caveats"] == [] and "no peak is claimed" in page
 
 
