@@ -1,9 +1,9 @@
 # @package _global_
-# The toy world: no download, no account. A `tuned` value gives way once a model is named.
+# What the presets on the toy world share. A `tuned` value gives way once a model is named.
 defaults:
   - override /hydra/launcher: parallel
 
-study: toy
+study: toy_world
 
 data:
   toy_groups: 7000
