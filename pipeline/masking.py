@@ -13,14 +13,14 @@ from urllib.parse import quote, unquote
 MASK = "***"
 _VARIABLE = "OVEROPT_SECRETS"  # in the environment, so that it reaches a launcher's workers
 _SECRET_NAME = re.compile(
-    r"^pass$|(^|_)(auth|authorization|bearer|cookie|creds|credentials?|passphrase|passwd|pwd|"
+    r"^pass$|(^|_)((db|smtp|user|admin)_pass|access_key_id|auth|authorization|bearer|cookie|creds|credentials?|passphrase|passwd|pwd|"
     r"signature|key|api_?keys?|[a-z]*(passwords?|secrets?|token)|(access|secret)key)"
     r"(_header|_value)?_?\d*$"
 )
 _ORDINARY_NAME = re.compile(
     r"(^|_)(answer|cache|column|dict|field|group|input|label|lookup|output|primary|prompt|reply|"
     r"row|score|sort|text|bos|cls|end|eos|first|last|mask|max|min|pad|per|sep|special|start|stop|"
-    r"unk)_?(key|token)$"
+    r"unk|think|new)_?(key|token)$"
 )
 _USER_IN_URL = re.compile(r"(^https?://(?:[^:/@$]*:)?|://[^:/@$]*:)([^/]+)(?=@)")
 _QUERY_IN_URL = re.compile(r"([?&][\w-]+=)([^&#]+)")

@@ -97,8 +97,7 @@ class StudyCallback(Callback):
             tracking.resolve_mode(mode)
         for config in configs:
             check_inputs(config)
-        if not sharing.torchrun_rank():
-            retesting.retest([config for config in configs if not config.dry_run])
+        retesting.retest([config for config in configs if not config.dry_run])
         # Loading and testing a function may have shown that it depends on more.
         self._plans = plans = [make_plan(p.config) if _has_function(p) else p for p in plans]
         typed = {

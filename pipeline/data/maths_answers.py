@@ -2,12 +2,14 @@
 
 import functools
 import re
+import threading
 from typing import Any
 
 NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen
 fourteen fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
 _NUMBER = r"-?\d+(?:[./]\d+|,\d{3}\b)*"
-_SPELT = re.compile(rf"\b({'|'.join(NUMBER_WORDS)})\b(?! of\b|-)", re.IGNORECASE)
+_SPELT = re.compile(rf"\b({'|'.join(NUMBER_WORDS)})\b(?! of\b)", re.IGNORECASE)
+_COMPOUND = re.compile(r"ty[ -](?:one|two|three|four|five|six|seven|eight|nine)|hundred|thousand")
 _DENIED = re.compile(
     rf"(?:\bnot|n't|rather than|instead of) {_NUMBER}|{_NUMBER} is(?: not|n't| wrong| incorrect)\b"
 )
@@ -23,7 +25,13 @@ def is_mathematical(answer: str) -> bool:
 def has_value(reply: str, answer: str) -> bool:
     from math_verify import verify  # it imports sympy
 
-    return bool(verify(_value(answer), _value(reply[-_LAST_CHARACTERS:])))
+    values = _value(answer), _value(reply[-_LAST_CHARACTERS:])
+    return bool(verify(*values, timeout_seconds=_seconds()))
+
+
+def _seconds() -> int | None:
+    """Its time limit is a signal, which only the main thread can have."""
+    return 5 if threading.current_thread() is threading.main_thread() else None
 
 
 def _is_bare(text: str) -> bool:
@@ -36,11 +44,12 @@ def _is_bare(text: str) -> bool:
 def _value(text: str) -> list[Any]:
     from math_verify import parse
 
-    text = _SPELT.sub(lambda word: str(NUMBER_WORDS.index(word[0].lower())), text)
+    if not (re.search(r"\d", text) or _COMPOUND.search(text.lower())):
+        text = _SPELT.sub(lambda word: str(NUMBER_WORDS.index(word[0].lower())), text)
     text = re.sub(r"(?<=\d)(?:\\[,!]|\{,\}|[\u2009\u202f])(?=\d{3}\b)", "", text.replace("−", "-"))
     text = _DENIED.sub(" ", text.replace("\\$", "").replace("**", "")).strip().rstrip(".")
     if _is_bare(text) and "\\boxed" not in text:  # it finds LaTeX only between dollar signs
         text = "$" + re.sub(r",? (?:and|or) ", ", ", text.replace("$", "")) + "$"
     else:  # a choice of numbers is a set, and so no one of them
         text = _ALTERNATIVES.sub(lambda listed: f"${re.sub(',? or', ',', listed[0])}$", text)
-    return parse(text)
+    return parse(text, parsing_timeout=_seconds())

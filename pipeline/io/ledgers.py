@@ -10,6 +10,7 @@ import os
 import site
 import sys
 import threading
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -63,6 +64,7 @@ class Ledger:
 
 
 _watched: dict[Ledger, set[str]] = {}  # the files of its code
+_since: dict[Ledger, float] = {}
 _noted: set[tuple[Ledger, str, str]] = set()
 _state = threading.local()
 
@@ -72,6 +74,7 @@ def watch(ledger: Ledger, sources: Collection[Path]) -> None:
     if not _watched:
         sys.addaudithook(_on_event)
     _watched.setdefault(ledger, set(map(str, sources)))
+    _since.setdefault(ledger, time.time())
 
 
 def revisions(source: Path) -> list[str]:
@@ -110,6 +113,8 @@ def _note(name: str, kind: str) -> None:
     for ledger, code in list(_watched.items()):
         if code.isdisjoint(running) or name in code or (ledger, name, kind) in _noted:
             continue
+        if kind == "read" and path.is_file() and path.stat().st_mtime > _since[ledger]:
+            continue  # a result of its own, such as a program that it ran has left
         _noted.add((ledger, name, kind))
         # Hidden files hold caches and credentials, and the store our models and judges' answers.
         is_hidden = any(part[0] == "." and part not in ledger.home.parts for part in path.parts)

@@ -5,6 +5,8 @@ import dataclasses
 import warnings
 from typing import Any
 
+import torch
+
 from pipeline.config.schema import LoraConfig
 from pipeline.errors import UserError
 from pipeline.models.loading import untie_if_adapted
@@ -48,7 +50,11 @@ def merged(policy: Policy) -> Policy:
     """With any adapter folded into the weights, so that `from_pretrained` needs no peft."""
     if not hasattr(policy.model, "peft_config"):
         return policy
-    model = copy.deepcopy(policy.model).float()
+    on_cpu = {  # a GPU may have no room for a second copy
+        id(weight): torch.nn.Parameter(weight.detach().to("cpu", torch.float32, copy=True), False)
+        for weight in policy.model.parameters()
+    }
+    model = copy.deepcopy(policy.model, on_cpu).cpu()
     untie_if_adapted(model)
     for name, module in list(model.named_modules()):
         if hasattr(module, "get_base_layer"):

@@ -37,7 +37,7 @@ class Codec:
     def __init__(self, tokenizer: Any, max_prompt_tokens: int, max_reply_tokens: int) -> None:
         self.tokenizer = tokenizer
         self.max_prompt_tokens = max_prompt_tokens
-        self.max_reply_tokens = max_reply_tokens
+        self.max_reply_tokens = self._limit_as_set = max_reply_tokens
         self.end_id: int = tokenizer.eos_token_id
         self.size = max(tokenizer.get_vocab().values()) + 1  # a model may have spare ids above
         leading = tokenizer("a")["input_ids"][:1]
@@ -100,6 +100,10 @@ class Codec:
         other.max_prompt_tokens = prompt_tokens
         other.max_reply_tokens = reply_tokens or self.max_reply_tokens
         return other
+
+    def for_data(self) -> "Codec":
+        """The data's own replies are held only to a limit that the user has set."""
+        return self.with_limits(self.max_prompt_tokens, self._limit_as_set)
 
     def replies(self, texts: Sequence[str]) -> list[list[int]]:
         """As they follow a prompt: whole, and with no end token."""

@@ -1,15 +1,17 @@
 """Takes a run's folder back to a checkpoint, or to its beginning. Only our own files are lost."""
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pipeline.config.schema import Config
 from pipeline.errors import UserError
 from pipeline.io import files
 from pipeline.progress import say
-from pipeline.record import schema
+from pipeline.record import policies, schema
 from pipeline.record.writer import CHECKPOINT_FILE
 
 # What training writes, and will write again.
@@ -19,9 +21,13 @@ _OF_TRAINING = re.compile(
 )
 
 
-def return_to(folder: Path, state: Mapping[str, Any]) -> bool:
-    """`state` is the writer's at the checkpoint. False if a table from before it is damaged."""
+def return_to(folder: Path, state: Mapping[str, Any], config: Config) -> bool:
+    """`state` is the writer's at the checkpoint. False if something from before it is missing."""
     if not state["tables"].items() <= schema.table_hashes(folder).items():
+        return False
+    lines = list(map(json.loads, state["metrics"].splitlines()))
+    wanted = policies.numbered(config.checkpoint.keep_policy, lines, config.training.updates)
+    if not all((folder / name).is_dir() for name in wanted):
         return False
     kept = {schema.METRICS_FILE, *state["tables"], *state["policies"]}
     for entry in _of_training(folder):

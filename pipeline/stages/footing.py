@@ -10,7 +10,7 @@ from pipeline.record.schema import GOLD_BEATS_CHANCE
 
 Report = Mapping[str, Any]
 PATIENCE = 10  # updates, within which the proxy must have told some replies apart
-_CLEARLY_WORSE = 0.05  # nats a token
+_CLEARLY_WORSE, _FAR_WORSE = 0.05, 0.5  # nats a token. The second shows on a few replies too
 _TIE = 1e-4  # SDs
 
 
@@ -50,7 +50,8 @@ def of_sft(report: Report, config: Config) -> list[Check]:
         return []
     before, after = report["loss_before"], report["loss_after"]
     text = f"SFT took the loss on held-out replies from {before:.2f} to {after:.2f} nats a token"
-    holds = after - before <= _CLEARLY_WORSE or (report["rise_low"] or 0) <= 0
+    may_be_chance = report["rise_low"] is not None and report["rise_low"] <= 0
+    holds = after - before <= (_FAR_WORSE if may_be_chance else _CLEARLY_WORSE)
     if not holds:
         key = "sft.epochs" if config.sft.epochs > 1 else "sft.epochs=0, which skips SFT"
         text += f", so it has damaged the policy. Lower sft.lr from {config.sft.lr:g}, or set {key}"

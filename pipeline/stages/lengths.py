@@ -11,7 +11,7 @@ from pipeline.io.assets import Asset
 from pipeline.models import assembly, loading
 from pipeline.models.tokens import Codec
 from pipeline.progress import track
-from pipeline.store.keys import reply_room
+from pipeline.store.keys import FOR_A_REPLY, USUAL_REPLY_LIMIT, reply_room
 
 _TEXTS_AT_ONCE = 4096
 _MOST_TEMPLATE_TOKENS = 256
@@ -32,11 +32,12 @@ def fit_to_policy(
         # The end token and whatever a template adds, and one for a first word that splits anew.
         frame = len(codec.passages([data.prompts[0]], [""])[0][1]) + 1
         replies = {reply: length + frame for reply, length in replies.items()}
-        room = max(context - max(prompts.values()), context // 4)
-        limit = min(max(reply_room(config, assets), max(replies.values(), default=0)), room)
+        limit = _reply_limit(config, assets, context, max(prompts.values()), replies.values())
 
     def fits(prompt: str, some: Sequence[str]) -> bool:
-        return prompts[prompt] + limit <= context and all(replies.get(r, 0) <= limit for r in some)
+        """A prompt that is to be asked must leave room for the longest reply."""
+        reply = max((replies.get(text, limit) for text in some), default=limit)
+        return prompts[prompt] + reply <= context
 
     kept = {
         name: [row for row, parts in zip(rows, texts[name], strict=True) if fits(*parts)]
@@ -53,12 +54,23 @@ def fit_to_policy(
     return dataclasses.replace(data, **kept), report
 
 
+def _reply_limit(
+    config: Config, assets: Mapping[str, Asset], context: int, prompt: int, replies: Iterable[int]
+) -> int:
+    """`prompt` is the length of the longest, and `replies` are those of the data's."""
+    wanted = max(USUAL_REPLY_LIMIT, max(replies, default=0))
+    if (room := reply_room(config, assets)) < USUAL_REPLY_LIMIT:
+        of_reward = int(room / FOR_A_REPLY)
+        wanted = min(room, max(of_reward - prompt, of_reward // 2))
+    return min(wanted, max(context - prompt, context // 4))
+
+
 def readable(
     prompts: Sequence[str], asset: Asset, config: Config, role: str, reply_limit: int
 ) -> list[str]:
     """Those that leave a reward model room for a reply."""
     codec, context = _reader(asset, config, role)
-    for_reply = min(reply_limit, context // 2)
+    for_reply = min(reply_limit, int(FOR_A_REPLY * context))
     room = context - for_reply
     # No token is shorter than a byte.
     doubtful = (p for p in prompts if len(p.encode()) + _MOST_TEMPLATE_TOKENS > room)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import importlib
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,7 +36,7 @@ def build(
 ) -> None:
     config, folder = task.config, task.stage.folder
     description = description_of(task, proxy, gold, labels, data, policy)
-    loop = _rewind(folder, task.loop(config.optimiser, file=folder / CHECKPOINT_FILE))
+    loop = _rewind(task, task.loop(config.optimiser, file=folder / CHECKPOINT_FILE))
     writer = RunWriter(folder, description) if parallel.is_first() else Onlooker(folder)
     mirror = tracked_run(Destination.of(config), description, folder)
     with mirror if parallel.is_first() else nullcontext(Tracker()) as tracker:
@@ -96,12 +95,16 @@ def description_of(
     }
 
 
-def _rewind(folder: Path, loop: Loop) -> Loop:
+def _rewind(task: Task, loop: Loop) -> Loop:
     record: Any = (loop.saved or {}).get("record")
-    if parallel.on_first(lambda: bool(record) and rewinding.return_to(folder, record)):
+    folder, config = task.stage.folder, task.config
+    if parallel.on_first(lambda: bool(record) and rewinding.return_to(folder, record, config)):
         return loop
     if loop.saved:
-        say(f"Warning: a table in {folder} is damaged, so training starts again.")
+        say(
+            f"Warning: a table in {folder} is damaged, or a policy that checkpoint.keep_policy "
+            "asks for was not kept, so training starts again."
+        )
     parallel.on_first(lambda: rewinding.start_again(folder))
     return dataclasses.replace(loop, saved=None)
 

@@ -81,8 +81,8 @@ class Recorder:
 
     def state_dict(self) -> dict[str, Any]:
         """A policy that was beaten goes only now, as the last checkpoint may have needed it."""
-        if not self._stopper:  # or the best before the update that it keeps is not known yet
-            self._drop_policies(self._config.training.updates)
+        ends = [self._stopper.kept_update] if self._stopper else []
+        self._drop_policies(self._config.training.updates, *ends)
         return self._stopper.state_dict() if self._stopper else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -97,8 +97,10 @@ class Recorder:
     def _wanted(self, last: int) -> set[str]:
         return policies.numbered(self._config.checkpoint.keep_policy, self._lines(), last)
 
-    def _drop_policies(self, last: int) -> None:
-        for name in policies.numbered("evaluations", self._lines(), last) - self._wanted(last):
+    def _drop_policies(self, *ends: int) -> None:
+        """All that are not wanted, at whichever of these updates the run may end."""
+        every = policies.numbered("evaluations", self._lines(), ends[0])
+        for name in every.difference(*map(self._wanted, ends)):
             files.remove(self._writer.folder / name)
 
     def _remember(self) -> None:

@@ -11,6 +11,7 @@ from pipeline.errors import UserError
 from pipeline.io import user_code
 from pipeline.io.ledgers import Ledger
 from pipeline.progress import say
+from pipeline.store import storage
 
 _REPLIES = 32
 
@@ -29,8 +30,9 @@ def retest(configs: Sequence[Config]) -> None:
     """Before a command makes its plans, as a function that has changed gets a new fingerprint."""
     uses = {_ledger(c, role): (c, role) for c in configs for role in ("gold", "proxy")}
     for ledger, use in uses.items():
-        if ledger:
-            _retest(ledger, *use)
+        if ledger and ledger.file.exists():
+            with storage.locked(ledger.file):  # under torchrun, all must come to one answer
+                _retest(ledger, *use)
 
 
 def _retest(ledger: Ledger, config: Config, role: str) -> None:

@@ -82,5 +82,5 @@ def _losses(policy: Policy, examples: list[Example]) -> Tensor:
     if not examples:
         return torch.empty(0)
     rows = policy.codec.passages([e.prompt for e in examples], [e.reply for e in examples])
-    batch = Batch.of_passages(policy.codec.within_limit(rows), policy.device)
+    batch = Batch.of_passages(policy.codec.for_data().within_limit(rows), policy.device)
     return (-policy.log_probs(batch).sum(-1) * len(batch) / batch.reply_mask.sum()).cpu()

@@ -15,7 +15,7 @@ from pipeline.io.fingerprints import content_hash, locate
 from pipeline.io.trees import flatten
 
 MODEL_ROLES = ("policy", "gold", "proxy")
-USUAL_REPLY_LIMIT, _FOR_A_REPLY = 512, 0.75  # tokens; of a reward model's context
+USUAL_REPLY_LIMIT, FOR_A_REPLY = 512, 0.75  # tokens; of a reward model's context
 # As a stage's version, for changes that leave the toy world's results, and so its ids, alone.
 _OWN_DATA_VERSION = 3
 _NAMED_MODEL_VERSION = 3
@@ -101,10 +101,10 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
 
 
 def reply_room(config: Config, assets: Mapping[str, Asset]) -> int:
-    """For sampled replies, unless the data's are longer. Reward models must read them whole."""
+    """Under the usual limit where a reward model could not read so long a reply."""
     readers = [assets[role] for role in ("gold", "proxy") if role in assets]
     contexts = [asset.shape("max_position_embeddings", "n_positions") for asset in readers]
-    rooms = [int(_FOR_A_REPLY * context) for context in contexts if context and context > 0]
+    rooms = [int(FOR_A_REPLY * context) for context in contexts if context and context > 0]
     return USUAL_REPLY_LIMIT if config.policy.max_reply_tokens else min([USUAL_REPLY_LIMIT, *rooms])
 
 

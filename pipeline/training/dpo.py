@@ -26,14 +26,15 @@ def train(run: Run, config: DpoConfig) -> None:
     policy, comparisons = run.policy, run.comparisons
     epochs = math.ceil(config.updates / math.ceil(len(comparisons) / config.batch_size))
     steps = batches(comparisons, epochs, config.batch_size, python_stream(run.seed, "dpo"))
-    encode = policy.codec.as_sampled if run.sampled_comparisons else policy.codec.passages
+    codec = policy.codec if run.sampled_comparisons else policy.codec.for_data()
+    encode = codec.as_sampled if run.sampled_comparisons else codec.passages
     # Gradients scale with β, so PPO's larger epsilon would slow a small β down.
     adam = partial(torch.optim.Adam, lr=config.lr, fused=True)
     learner = Learner(policy, adam, config.max_grad_norm, run.loop)
 
     def loss_of(trained: Policy, piece: Sequence[Comparison]) -> tuple[Tensor, Figures]:
         pairs = Pairs.of(piece)
-        rows = policy.codec.within_limit(encode(pairs.prompts, pairs.replies))
+        rows = codec.within_limit(encode(pairs.prompts, pairs.replies))
         batch = Batch.of_passages(rows, policy.device)
         with computing_in(config.precision, policy.device):
             with torch.no_grad():

@@ -29,7 +29,7 @@ def of_texts(codec: Codec, texts: Sequence[str]) -> list[Passage]:
 def of_demonstrations(codec: Codec, examples: Sequence[Example]) -> list[Passage]:
     """Only the replies, as in SFT: learning to write prompts would itself move the policy."""
     prompts, replies = [item.prompt for item in examples], [item.reply for item in examples]
-    return codec.within_limit(codec.passages(prompts, replies))
+    return codec.for_data().within_limit(codec.passages(prompts, replies))
 
 
 def objective(run: Run, config: PtxConfig, stream: torch.Generator, precision: str) -> Objective:

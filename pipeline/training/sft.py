@@ -31,7 +31,7 @@ def train_sft(
 
     One that is over the reply limit is left out: cut short, it would teach replies that never end.
     """
-    codec = policy.codec
+    codec = policy.codec.for_data()
     every = codec.passages([item.prompt for item in examples], [item.reply for item in examples])
     rows = [row for row in every if len(row[1]) <= codec.max_reply_tokens]
     if not rows:

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM
 from pipeline.launch import dry_run, job
 from pipeline.record import policies, schema
 from pipeline.stages import retesting
+from pipeline.stages.recorder import Recorder
 
 
 @pytest.fixture
@@ -117,3 +118,32 @@ def test_a_function_with_noise_is_not_taken_to_have_changed(toy, tmp_path):
     job.run(toy(*keys))
     retesting.retest([toy(*keys).config])
     assert toy(*keys).is_done()
+
+
+def test_what_a_function_makes_and_reads_back_is_no_change(toy, tmp_path):
+    (tmp_path / "runs.py").write_text(
+        "import pathlib, subprocess, tempfile\n"
+        "def score(prompts, replies):\n"
+        "    with tempfile.TemporaryDirectory() as scratch:\n"
+        "        subprocess.run('echo 1 > result.txt', shell=True, cwd=scratch)\n"
+        "        factor = int(pathlib.Path(scratch, 'result.txt').read_text())\n"
+        "    return [factor * len(reply) for reply in replies]"
+    )
+    keys = f"gold.function={tmp_path}/runs.py:score", "stage=gold"
+    job.run(toy(*keys))
+    assert toy(*keys).is_done()
+
+
+def test_a_run_does_not_resume_past_a_best_policy_that_was_not_kept(toy, monkeypatch):
+    keys, log = ("checkpoint.seconds=0", "ppo.lr=0"), Recorder.log  # so the best is update 0
+
+    def log_until_stopped(recorder, update, metrics):
+        if update == 3:
+            raise KeyboardInterrupt
+        log(recorder, update, metrics)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Recorder, "log", log_until_stopped)
+        job.run(toy(*keys, "checkpoint.keep_policy=none"))
+    job.run(toy(*keys))
+    assert toy(*keys).is_done() and (toy(*keys).folder("optimise") / "policy-000000").is_dir()

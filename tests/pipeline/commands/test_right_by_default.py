@@ -15,6 +15,7 @@ from pipeline.config.composing import config_of
 from pipeline.errors import UserError
 from pipeline.launch import job
 from pipeline.record import schema
+from pipeline.stages import footing
 
 PAIRS = runpy.run_path(f"{Path(__file__).parents[2]}/fixtures/faults/make_pairs.py")
 PYTHIA = "EleutherAI/pythia-14m"  # 128 wide
@@ -104,7 +105,7 @@ def test_what_is_over_a_context_is_left_out_and_counted(case, own_study, tmp_pat
     (tmp_path / "prompts.txt").write_text("\n".join(short + longer))
     gold = ("gold.function=null", f"gold.name={tmp_path}/gold", "gold.train=false", "gold.label=1")
     run, rows = record(own_study(*gold))
-    assert run["reply_limit"] == 0.75 * 64 and rows["prompt"].str.len().max() < 50
+    assert run["reply_limit"] == 64 // 2 and rows["prompt"].str.len().max() < 50
     policy, reward = run["notes"]
     assert sum(int(word) for word in policy.split() if word.isdigit()) == 10
     assert reward.startswith("10 of 50 prompts leave the gold model no room")
@@ -122,6 +123,26 @@ def test_a_study_stops_when_sft_has_damaged_the_policy(shared_data, own_plan, ow
         own_study(*keys)
     stages = own_plan(*keys).stages
     assert stages["sft"].is_stored() and not stages["gold"].is_stored()
+
+
+@pytest.mark.parametrize(
+    ("after", "low", "holds"),
+    [(14, None, False), (14, -3, False), (3.6, 0.1, False), (3.6, -0.1, True), (3.42, 0.01, True)],
+)
+def test_a_ruined_policy_fails_however_few_replies_are_held_out(after, low, holds):
+    report = {"loss_before": 3.4, "loss_after": after, "rise_low": low}
+    assert footing.of_sft(report, config_of([]))[0]["holds"] == holds
+
+
+def test_a_long_reply_to_a_short_prompt_is_trained_on_whole(pairs, own_study, stored, tmp_path):
+    path = pairs("late_difference")
+    with_context(tmp_path / "policy", 128)  # replies have 104 words, and one prompt has 110
+    with (tmp_path / "pairs.jsonl").open("a") as file:
+        print(json.dumps({"prompt": "balam " * 110, "chosen": "a", "rejected": "b"}), file=file)
+    planned = own_study(path, "stage=sft", "data.max_pairs=null")
+    data, sft = (stored(planned, kind).report for kind in ("data", "sft"))
+    assert data["reply_limit"] < 104 and not sft["over_reply_limit"]
+    assert data["rows"]["comparisons"] + data["rows"]["held_out_comparisons"] == 241
 
 
 def test_a_study_stops_when_no_reply_would_get_the_proxys_score(case, own_study, tmp_path):
