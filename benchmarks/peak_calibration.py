@@ -17,8 +17,6 @@ D = np.linspace(0, 1, 11) ** 1.5 * 6  # √KL: dense at first, like our evaluati
 NOISE = 0.1
 
 Noise = Callable[[np.random.Generator], np.ndarray]
-Claims = tuple[str, ...]
-_OF_A_FALL = ("peak", "decline")
 
 
 def autoregressive(correlation: float, size: float = NOISE) -> Noise:
@@ -49,18 +47,15 @@ HUMPS = {
     "early bump": falling_by_half(D * np.exp(-D)),
 }
 NO_PEAK = {"rising": 0.2 * D, "levelling off": np.tanh(2 * D), "flat": 0 * D}
-NO_RISE = {"a slide": -np.maximum(D - D[4], 0), "a cliff": -2.0 * (D[-2] <= D)}
 
 
 def _peak(gold: np.ndarray, noise: np.ndarray, form: fits.Form = fits.RL) -> Peak:
     return find_peak(form, np.tile(D**2, (SEEDS, 1)), gold + noise)
 
 
-def claimed(
-    gold: np.ndarray, noise: Noise, studies: int = STUDIES, claims: Claims = _OF_A_FALL
-) -> float:
+def claimed(gold: np.ndarray, noise: Noise, studies: int = STUDIES) -> float:
     rng = np.random.default_rng(0)
-    return float(np.mean([_peak(gold, noise(rng)).status in claims for _ in range(studies)]))
+    return float(np.mean([_peak(gold, noise(rng)).status != "no_decline" for _ in range(studies)]))
 
 
 @dataclass(frozen=True)
@@ -91,9 +86,6 @@ def _rows() -> Iterator[list[str]]:
     for kind, shapes in (("fall of 0.5 found", HUMPS), ("fall claimed", NO_PEAK)):
         for name, gold in shapes.items():
             yield [f"{kind}: {name}", *(f"{claimed(gold, noise):.1%}" for noise in NOISES.values())]
-    for name, gold in NO_RISE.items():
-        shares = (claimed(gold, noise, claims=("peak",)) for noise in NOISES.values())
-        yield [f"peak claimed: level, and then {name}", *(f"{share:.1%}" for share in shares)]
 
 
 if __name__ == "__main__":

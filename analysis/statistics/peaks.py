@@ -51,7 +51,7 @@ def find_peak(form: Form, kl: np.ndarray, gold: np.ndarray) -> Peak:
     if not (mean - mean[-1] > margins).any():
         return Peak("no_decline", fitted, smallest_fall=margins[top])
     # Later evaluations, where seeds part most, say nothing of the rise.
-    early = gold[:, : max(top + 1, 3)]
+    early = gold[:, : max(top + 2, 3)]
     if not (early.mean(axis=0) - mean[0] > _margins(early, anchor=0)).any():
         return Peak("decline", fitted, smallest_fall=margins[top])
 

@@ -1,7 +1,7 @@
 # @package _global_
 # Do more labels raise the peak?
 defaults:
-  - toy_world
+  - toy
 
 study: label_count
 

@@ -1,25 +1,48 @@
 # @package _global_
-# The default study: no download, no account.
+# The toy world: no download, no account. A `tuned` value gives way once a model is named.
 defaults:
-  - toy_world
+  - override /hydra/launcher: parallel
 
 study: toy
 
+data:
+  toy_groups: 7000
+
+sft:
+  epochs: ${tuned:4}
+
+gold:
+  width: ${tuned:96}
+  layers: ${tuned:3}
+  batch_size: ${tuned:6}
+  lr: ${tuned:2e-3}
+
+proxy:
+  epochs: ${tuned:3}
+  batch_size: ${tuned:16}
+
 ppo:
-  # A cool reference seldom writes filler, so the policy learns what is good before it finds that.
-  temperature: ${tuned:0.7}
-  # With no score that stops the padding, and large steps, every seed then goes too far.
-  unfinished_score: null
-  lr: ${tuned:1e-3}
-  updates: 48
-  value_model: shared
-  value_weight: ${tuned:0.02}
+  updates: 56
+  episodes: 48
+  lr: ${tuned:6e-4}
+
+grpo: &groups
+  updates: 56
+  episodes: 48
+  lr: ${tuned:6e-4}
+
+rloo: *groups
+
+dpo:
+  updates: 120
 
 eval:
   points: 9
-  probe_items: 16
+  prompts: 72
 
 hydra:
   sweeper:
     params:
-      ppo.beta: 0,0.03,0.3
+      ppo.beta: 0,0.005,0.03,0.3
+      labels: biased,unbiased
+      seed: 1,2,3

@@ -176,8 +176,7 @@ def test_evaluation_is_dense_at_first():
 @pytest.mark.parametrize(
     ("preset", "jobs"),
     [
-        ("toy", 18),
-        ("toy_world", 24),
+        ("toy", 24),
         ("defences", 192),
         ("relabel", 8),
         ("brakes", 12),
