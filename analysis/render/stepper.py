@@ -81,7 +81,7 @@ def _journey(legend: str, run: Run, rows: pd.DataFrame) -> Journey:
     steps = []
     for prompt, row in zip(prompts_in(rows), rows.to_dict("records"), strict=True):
         scores = [f"{r} {number(row[r])}" for r in ("proxy", "gold") if not np.isnan(row[r])]
-        is_best = run.verdict.kind and row["update"] == run.best["update"]
+        is_best = bool(run.verdict.kind) and row["update"] == run.best["update"]
         pieces = marked(row["text"], list(_patterns(run.exploits, prompt)))
         asked, scored = prompt.strip(), ", ".join(scores)
         steps.append(Step(row["step"], is_best, asked, scored, pieces, cut_texts(row)))
