@@ -130,7 +130,8 @@ def test_a_gold_can_be_trained_in_the_verifiers_place(answered, plan):
     job.run(planned)
     folder = planned.folder("optimise")
     gold = schema.read_description(folder)["reward_models"]["gold"]
-    assert 0 < gold["comparisons"] <= 64 and 0 <= gold["damaged_accuracy"] <= 1
+    assert gold["comparisons"] == 64 + 64  # sampled pairs, and as many sets of minimal ones
+    assert 0 <= gold["damaged_accuracy"] <= 1
     lines = [line for line in schema.read_metrics(folder) if "eval/truth" in line]
     assert {line["update"] for line in lines} == schedule(4, 2)
 
