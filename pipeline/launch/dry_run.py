@@ -76,7 +76,7 @@ def _bill(sizes: Sizes) -> str:
     lines.append(_line("working, about", working))
     lines.append(_line("total", working + sum(size for _, size in models.values())))
     lines += [_line(name, size) for name, size in sizes.other_stages().items()]
-    if None in (sizes.config.policy.max_prompt_tokens, sizes.config.policy.max_reply_tokens):
+    if sizes.tokens_are_guessed:
         lines.append(
             f"This is for episodes of {sizes.tokens:,} tokens, which is a guess until "
             "stage=data has read the data."

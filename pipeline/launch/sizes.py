@@ -108,6 +108,11 @@ class Sizes:
         role = stage.section
         return role if role in ("gold", "proxy") and getattr(self.config, role).is_trained else ""
 
+    @property
+    def tokens_are_guessed(self) -> bool:
+        limits = self.config.policy.max_prompt_tokens, self.config.policy.max_reply_tokens
+        return None in limits and not self._plan.stages["data"].is_stored()
+
     @cached_property
     def tokens(self) -> int:
         """In the longest episode. Until the data has been read, what is not set is a guess."""

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import overopt
 from pipeline.config.composing import config_of
 from pipeline.errors import UserError
-from pipeline.launch import job
+from pipeline.launch import dry_run, job
 from pipeline.record import schema
 from pipeline.stages import footing
 
@@ -80,6 +80,12 @@ def test_long_prompts_stay_apart_and_padding_is_read(pairs, own_study, stored):
     reward = overopt.reward(planned.folder("optimise"), "proxy")
     short, long = reward(["Say balam ."] * 2, ["deret " * 10 + "fisin " * n for n in (10, 1000)])
     assert abs(short - long) > 1e-3
+
+
+def test_a_dry_run_guesses_lengths_only_until_the_data_is_read(pairs, own_study, plan):
+    read = own_study(pairs("long_prompts"), "stage=data")
+    assert "a guess" not in dry_run.describe([read])
+    assert "a guess" in dry_run.describe([plan(f"policy.name={PYTHIA}")])
 
 
 def test_the_toy_worlds_reward_reads_padding_too(smoke):
