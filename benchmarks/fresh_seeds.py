@@ -9,7 +9,7 @@ from analysis.sources.load import load_study
 from benchmarks.workloads import default_study
 from pipeline.launch import job
 
-_SETS, _FIRST_SEED = 10, 5201
+_SETS, _FIRST_SEED = 10, 5301
 
 
 def _row(number: int, output_dir: str) -> list[str]:
