@@ -102,8 +102,8 @@ def _rewind(task: Task, loop: Loop) -> Loop:
         return loop
     if loop.saved:
         say(
-            f"Warning: a table in {folder} is damaged, or a policy that checkpoint.keep_policy "
-            "asks for was not kept, so training starts again."
+            f"Warning: {folder} lacks a policy that checkpoint.keep_policy asks for, or one of "
+            "its tables is damaged, so training starts again."
         )
     parallel.on_first(lambda: rewinding.start_again(folder))
     return dataclasses.replace(loop, saved=None)
