@@ -6,10 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from analysis.sources import ratings
+from analysis.sources.placing import MADE_BY_IMPORT
 from pipeline.io import files
 from pipeline.record import schema
-
-_WRITTEN_BY_IMPORT = {schema.RUN_FILE, schema.METRICS_FILE, schema.IMPORTED}
 
 
 def _imported(folder: Path) -> set[Path]:
@@ -52,5 +51,5 @@ def _can_be_made_again(run: Path) -> bool:
     with suppress(schema.DamagedRecord, KeyError, OSError):
         source = Path(schema.read_description(run)["identity"]["file"]).expanduser()
         is_unchanged = source.stat().st_mtime <= (run / schema.IMPORTED).stat().st_mtime
-        return is_unchanged and {file.name for file in run.iterdir()} <= _WRITTEN_BY_IMPORT
+        return is_unchanged and all(file.name in MADE_BY_IMPORT for file in run.iterdir())
     return False

@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 from pipeline.io import files
 from pipeline.record import schema
 
-_MADE_BY_IMPORT = (schema.IMPORTED, schema.METRICS_FILE, schema.RUN_FILE)
+MADE_BY_IMPORT = (schema.IMPORTED, schema.METRICS_FILE, schema.RUN_FILE)
 
 
 def put_in_place(made: Path, study: Path, notes: list[str]) -> Path:
     """What was added to an earlier import stays with the replies that it is about."""
     folder = study / schema.RUNS_FOLDER / schema.read_description(made)["id"]
-    added = sorted(entry.name for entry in folder.glob("*") if entry.name not in _MADE_BY_IMPORT)
+    added = sorted(entry.name for entry in folder.glob("*") if entry.name not in MADE_BY_IMPORT)
     if added and _same_replies(folder, made):
-        for name in _MADE_BY_IMPORT:
+        for name in MADE_BY_IMPORT:
             with files.replacing(folder / name) as partial:
                 (made / name).rename(partial)
         return folder

@@ -8,13 +8,12 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
 from hydra.errors import HydraException
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from pipeline import masking
-from pipeline.config.schema import Config
+from pipeline.config.validation import ADAPTER
 from pipeline.errors import UserError
 
-_ADAPTER = TypeAdapter(Config)
 _NOT_READ_AS_TEXT = re.compile(  # the whole value, or one of a sweep or of a list
     r"(^\[?|,) *([-+.\d][\w.+-]*|true|false|nan|inf)(?=,|\]?$)", re.IGNORECASE
 )
@@ -29,7 +28,7 @@ def _takes(key: str, value: Any) -> bool:
     for name in reversed(key.split(".")):
         value = {name: value}
     try:
-        _ADAPTER.validate_python(value)
+        ADAPTER.validate_python(value)
     except ValidationError as error:
         return all(problem["type"] == "missing" for problem in error.errors())
     return True

@@ -24,7 +24,7 @@ from pipeline.io.numbers import labels
 from pipeline.io.text import check_encoding
 from pipeline.io.trees import flatten
 
-_ADAPTER = TypeAdapter(Config)
+ADAPTER = TypeAdapter(Config)
 
 
 def unknown_key_message(key: str, known: Iterable[str] = ()) -> str:
@@ -40,7 +40,7 @@ def unknown_key_message(key: str, known: Iterable[str] = ()) -> str:
 def parse_keys(tree: Mapping[str, Any]) -> Config:
     """Each key on its own, and the data's together: enough for what runs no study."""
     try:
-        config = _ADAPTER.validate_python(suiting.without_auto(tree))
+        config = ADAPTER.validate_python(suiting.without_auto(tree))
     except ValidationError as error:
         raise UserError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from None
     _require(

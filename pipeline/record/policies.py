@@ -8,18 +8,14 @@ from pipeline.config.schema import Config
 from pipeline.record import schema
 
 
-def name_of(update: int) -> str:
-    return f"{schema.POLICY}-{update:06d}"
-
-
 def numbered(mode: str, lines: Sequence[Mapping[str, Any]], last: int) -> set[str]:
     """Of the evaluations in these metrics. The policy of update `last` has its own name."""
     gold = {line["update"]: line["eval/gold"] for line in lines if "eval/gold" in line}
     if mode == "evaluations":
-        return set(map(name_of, gold))
+        return set(map(schema.policy_name, gold))
     earlier = [update for update in gold if update <= last]
     best = max(earlier, key=gold.__getitem__, default=last)
-    return {name_of(best)} if mode == "best" and best != last else set()
+    return {schema.policy_name(best)} if mode == "best" and best != last else set()
 
 
 def are_on_disk(folder: Path, config: Config) -> bool:

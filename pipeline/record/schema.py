@@ -111,9 +111,13 @@ def check_name(name: str) -> None:
         raise UserError(f"NAME cannot be {name!r}. Use letters, digits and _.")
 
 
+def policy_name(update: int) -> str:
+    return f"{POLICY}-{update:06d}"
+
+
 def kept_policy(run: Path, update: int, last_update: int) -> Path | None:
     """The folder that holds the policy of that update, if it is on disk."""
-    names = [f"{POLICY}-{update:06d}", *[POLICY] * (update == last_update)]
+    names = [policy_name(update), *[POLICY] * (update == last_update)]
     return next((run / name for name in names if (run / name / "config.json").is_file()), None)
 
 

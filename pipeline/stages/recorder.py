@@ -59,7 +59,7 @@ class Recorder:
         if update in self._due:
             with doing(f"evaluating update {update}"), widened(self._evaluator.reference.model):
                 self._measure(update, policy)
-            if (name := policies.name_of(update)) in self._wanted(self._config.training.updates):
+            if (name := schema.policy_name(update)) in self._wanted(self._config.training.updates):
                 self._keep(name)
         self._remember()
         return bool(self._stopper and self._stopper.is_over)
