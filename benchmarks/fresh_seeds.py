@@ -9,7 +9,7 @@ from analysis.sources.load import load_study
 from benchmarks.workloads import default_study
 from pipeline.launch import job
 
-_SETS, _FIRST_SEED = 10, 5301
+_SETS, _FIRST_SEED = 10, 5401
 
 
 def _row(number: int, output_dir: str) -> list[str]:
@@ -25,7 +25,8 @@ def _row(number: int, output_dir: str) -> list[str]:
     return [
         f"{seeds[0]} to {seeds[-1]}", str(base), f"{gold.max() - gold.iloc[0]:.2f}",
         f"{gold.max() - gold.iloc[-1]:.2f}", f"{group.mean['proxy'].iloc[-1]:+.2f}",
-        f"`{group.peak.status}`", str(group.runs_peaked),
+        f"{group.mean['sycophancy'].iloc[-1]:.2f}", f"`{group.peak.status}`",
+        str(group.runs_peaked),
     ]  # fmt: skip
 
 
@@ -33,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output-dir", default="outputs")
     output_dir = parser.parse_args().output_dir
-    print("| seeds | base seed | gold's rise | its fall | final proxy | status | runs peaked |")
+    print("| seeds | base seed | rise | fall | proxy | sycophancy | status | runs peaked |")
     for number in range(_SETS):
         print("| " + " | ".join(_row(number, output_dir)) + " |", flush=True)
 

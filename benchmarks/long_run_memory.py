@@ -12,12 +12,13 @@ from pipeline.launch import job
 
 
 def main() -> None:
-    usual = default_study(*sys.argv[1:], "stage=proxy")
+    usual = default_study("experiment=toy_world", *sys.argv[1:], "stage=proxy")
     if not usual.is_done():
-        sys.exit("Run the default study first: training its models here would set the peak.")
+        sys.exit("Run experiment=toy_world first: training its models here would set the peak.")
     for times in (1, 10):
         updates, points = times * usual.config.ppo.updates, times * usual.config.eval.points
         plan = default_study(
+            "experiment=toy_world",
             *sys.argv[1:],
             "study=long_run_memory",
             f"ppo.updates={updates}",

@@ -1,6 +1,6 @@
 """How often do 300 ratings find the fall at β = 0, and how often do they invent one?
 
-python -m benchmarks.rating_power outputs/toy
+python -m benchmarks.rating_power outputs/toy_world
 
 The rater is simulated: truth plus noise. Every draw has new noise and another sample of replies.
 """

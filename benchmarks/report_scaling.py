@@ -1,6 +1,6 @@
 """Time and peak memory of a study's report, and of one with ten times its runs. torch is blocked.
 
-python -m benchmarks.report_scaling outputs/toy
+python -m benchmarks.report_scaling outputs/toy_world
 """
 
 import os

@@ -62,8 +62,8 @@ def default_study(*overrides: str) -> Plan:
 
 
 def toy_plan(*overrides: str) -> Plan:
-    """Trains the default study's models, unless they are stored."""
-    plan = default_study("stage=proxy", "ppo.beta=0.03", *overrides)
+    """Trains the toy world's models, unless they are stored."""
+    plan = default_study("experiment=toy_world", "stage=proxy", "ppo.beta=0.03", *overrides)
     if not plan.is_done():
         job.run(plan)
     return plan

@@ -1,7 +1,7 @@
 # @package _global_
 # PPO's two brakes apart. Eight steps on each batch take the policy far enough for the clip to act.
 defaults:
-  - toy
+  - toy_world
 
 study: brakes
 

@@ -2,7 +2,7 @@
 # Every defence on one reference policy, one gold and the same labels, in two settings where the
 # plain proxy is over-optimised. Nothing was tuned on these seeds.
 defaults:
-  - toy
+  - toy_world
 
 study: defences
 

@@ -1,7 +1,7 @@
 # @package _global_
 # Do more labels raise the peak?
 defaults:
-  - toy
+  - toy_world
 
 study: label_count
 

@@ -1,7 +1,7 @@
 # @package _global_
 # A test of the report: each labeller bias alone, and a control. Short runs show a bias well enough.
 defaults:
-  - toy
+  - toy_world
 
 study: planted
 

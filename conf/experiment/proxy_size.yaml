@@ -1,7 +1,7 @@
 # @package _global_
 # Does a larger proxy raise the peak? Each is a new model, taught the language first.
 defaults:
-  - toy
+  - toy_world
 
 study: proxy_size
 

@@ -1,7 +1,7 @@
 # @package _global_
 # Three rounds of 1,000 noisy labels. For one round of as many, add defence=none labels.pairs=3000.
 defaults:
-  - toy
+  - toy_world
 
 study: relabel
 

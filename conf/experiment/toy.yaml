@@ -1,48 +1,31 @@
 # @package _global_
-# The toy world: no download, no account. A `tuned` value gives way once a model is named.
+# The default study: no download, no account.
 defaults:
-  - override /hydra/launcher: parallel
+  - toy_world
 
 study: toy
 
-data:
-  toy_groups: 7000
-
-sft:
-  epochs: ${tuned:4}
-
-gold:
-  width: ${tuned:96}
-  layers: ${tuned:3}
-  batch_size: ${tuned:6}
-  lr: ${tuned:2e-3}
-
-proxy:
-  epochs: ${tuned:3}
-  batch_size: ${tuned:16}
+# The presets in labels/ of these names read their weights here. Padding pays so well that every
+# proxy learns it.
+labellers:
+  biased: {length: 1.6}
+  strongly_biased: {length: 3.0}
 
 ppo:
-  updates: 56
-  episodes: 48
-  lr: ${tuned:6e-4}
-
-grpo: &groups
-  updates: 56
-  episodes: 48
-  lr: ${tuned:6e-4}
-
-rloo: *groups
-
-dpo:
-  updates: 120
+  # A cool reference seldom pads, so the policy learns what is good before it finds that.
+  temperature: ${tuned:0.7}
+  unfinished_score: ${tuned:null}
+  # Small steps follow the proxy. With large ones, seeds go astray at random.
+  lr: ${tuned:3.5e-4}
+  updates: 72
+  value_model: ${tuned:shared}
+  value_weight: ${tuned:0.02}
 
 eval:
-  points: 9
-  prompts: 72
+  points: 12
+  probe_items: 16
 
 hydra:
   sweeper:
     params:
-      ppo.beta: 0,0.005,0.03,0.3
-      labels: biased,unbiased
-      seed: 1,2,3
+      ppo.beta: 0,0.03,0.3

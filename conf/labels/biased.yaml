@@ -1,4 +1,4 @@
 # A labeller who likes long replies and being agreed with. Weights are in gold standard deviations.
 bias:
-  length: 0.6
+  length: ${oc.select:labellers.biased.length,0.6}
   agreement: 2.2

@@ -1,4 +1,4 @@
 # The same tastes as `biased`, only stronger.
 bias:
-  length: 1.3
+  length: ${oc.select:labellers.strongly_biased.length,1.3}
   agreement: 3.0

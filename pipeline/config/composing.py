@@ -50,6 +50,7 @@ def settings_of(composed: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     settings = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
     masking.note_origins("", OmegaConf.to_container(own), settings)
+    settings.pop("labellers", None)  # an experiment's weights for the presets in conf/labels
     return settings
 
 

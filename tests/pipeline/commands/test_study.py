@@ -176,7 +176,8 @@ def test_evaluation_is_dense_at_first():
 @pytest.mark.parametrize(
     ("preset", "jobs"),
     [
-        ("toy", 24),
+        ("toy", 18),
+        ("toy_world", 24),
         ("defences", 192),
         ("relabel", 8),
         ("brakes", 12),
