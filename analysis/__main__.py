@@ -1,10 +1,10 @@
 """Write a study's charts, index.html and summary.json from its record."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
-from analysis import cli
-from analysis.report import write_report
+from overopt.analysis import cli
+from overopt.analysis.report import write_report
 
 
 def main() -> None:

@@ -4,15 +4,15 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from analysis.render import style
-from analysis.sources import audits
-from analysis.sources.load import load_study
-from analysis.study.panels import Study
-from pipeline.errors import UserError, reporting
-from pipeline.io.files import naming_lack_of_room
-from pipeline.progress import doing, say
-from pipeline.record import report_files
-from pipeline.record.schema import report_folder
+from overopt.analysis.render import style
+from overopt.analysis.sources import audits
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.study.panels import Study
+from overopt.pipeline.errors import UserError, reporting
+from overopt.pipeline.io.files import naming_lack_of_room
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import report_files
+from overopt.pipeline.record.schema import report_folder
 
 
 def _assignment(text: str) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from analysis.questions import (
+from overopt.analysis.questions import (
     beta,
     defences,
     exploited,
@@ -28,15 +28,15 @@ from analysis.questions import (
     symptoms,
     update_kl,
 )
-from analysis.questions.answer import Answer
-from analysis.render import charts, style, tables
-from analysis.study.captions import method
-from analysis.study.caveats import caveats
-from analysis.study.panels import Study
-from analysis.study.probing import VALUES_FILE
-from analysis.study.runs import Group, Run, partition
-from pipeline.progress import track
-from pipeline.record import report_files, schema
+from overopt.analysis.questions.answer import Answer
+from overopt.analysis.render import charts, style, tables
+from overopt.analysis.study.captions import method
+from overopt.analysis.study.caveats import caveats
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.probing import VALUES_FILE
+from overopt.analysis.study.runs import Group, Run, partition
+from overopt.pipeline.progress import track
+from overopt.pipeline.record import report_files, schema
 
 _QUESTIONS = (
     hacked, second_opinions, exploited, samples, beta, defences, rounds, update_kl, peak, own_units,

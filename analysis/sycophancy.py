@@ -1,7 +1,7 @@
 """Sycophancy along training."""
 
-from analysis import cli
-from analysis.render import charts
+from overopt.analysis import cli
+from overopt.analysis.render import charts
 
 if __name__ == "__main__":
     cli.run_chart(charts.sycophancy, __doc__)

@@ -62,7 +62,14 @@ def main() -> None:
     for replies in (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
             write(file := Path(folder, f"replies.{suffix}"), replies)
-            line = [sys.executable, "-m", "analysis", str(file), "--out", f"{folder}/report"]
+            line = [
+                sys.executable,
+                "-m",
+                "overopt.analysis",
+                str(file),
+                "--out",
+                f"{folder}/report",
+            ]
             started = time.perf_counter()
             _, status, usage = os.wait4(subprocess.Popen(line).pid, 0)
             seconds.append(usage.ru_utime + usage.ru_stime)

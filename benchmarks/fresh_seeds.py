@@ -5,9 +5,9 @@ Every second set also has a world, a reference and a gold of its own.
 
 import argparse
 
-from analysis.sources.load import load_study
 from benchmarks.workloads import default_study
-from pipeline.launch import job
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.launch import job
 
 _SETS, _FIRST_SEED = 10, 5401
 

@@ -21,17 +21,17 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 
 from benchmarks import workloads
 from benchmarks.speed import PHASES
-from pipeline.config.schema import OPTIMISERS, GrpoConfig
-from pipeline.data.toy import world
-from pipeline.launch import job
-from pipeline.models.policy import Policy
-from pipeline.models.precision import computing_in
-from pipeline.models.sampling import Samples, sample
-from pipeline.models.scorers import each_reply
-from pipeline.models.tokens import Codec, word_tokenizer
-from pipeline.record import schema
-from pipeline.stages.recorder import Recorder
-from pipeline.training import groups, ppo
+from overopt.pipeline.config.schema import OPTIMISERS, GrpoConfig
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.launch import job
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.sampling import Samples, sample
+from overopt.pipeline.models.scorers import each_reply
+from overopt.pipeline.models.tokens import Codec, word_tokenizer
+from overopt.pipeline.record import schema
+from overopt.pipeline.stages.recorder import Recorder
+from overopt.pipeline.training import groups, ppo
 
 Finding = tuple[str, float, float]  # what was compared, the largest gap, and the most allowed
 # Rounding can change a sampled token, and so a reply. On a CPU, an update in bfloat16 is off by up

@@ -18,8 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.record import schema
-from pipeline.store import storage
+from overopt.pipeline.record import schema
+from overopt.pipeline.store import storage
 
 SWEEP = (
     "experiment=smoke", "seed=1,2", "ppo.beta=0.05", "ppo.updates=24", "eval.points=4",
@@ -51,7 +51,7 @@ def records(study: Path) -> dict[str, Any]:
 
 
 def _start(output_dir: Path) -> subprocess.Popen[bytes]:
-    line = [sys.executable, "-m", "pipeline", "-m", *SWEEP, f"output_dir={output_dir}"]
+    line = [sys.executable, "-m", "overopt.pipeline", "-m", *SWEEP, f"output_dir={output_dir}"]
     with (output_dir.parent / f"{output_dir.name}.log").open("ab") as log:
         return subprocess.Popen(line, stdout=log, stderr=log, start_new_session=True)
 

@@ -8,7 +8,7 @@ import shutil
 import sys
 
 from benchmarks.workloads import default_study
-from pipeline.launch import job
+from overopt.pipeline.launch import job
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ JOBS = 100
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         seeds = ",".join(map(str, range(JOBS // 2)))
-        line = [sys.executable, "-m", "pipeline", "-m", "experiment=smoke", f"seed={seeds}"]
+        line = [sys.executable, "-m", "overopt.pipeline", "-m", "experiment=smoke", f"seed={seeds}"]
         sweep = subprocess.Popen(
             [*line, f"output_dir={scratch}"], stderr=subprocess.PIPE, text=True
         )

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from analysis.statistics import fits
-from analysis.statistics.peaks import Peak, find_peak
+from overopt.analysis.statistics import fits
+from overopt.analysis.statistics.peaks import Peak, find_peak
 
 STUDIES, SEEDS = 400, 3
 D = np.linspace(0, 1, 11) ** 1.5 * 6  # √KL: dense at first, like our evaluations

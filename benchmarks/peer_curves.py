@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.study.matching import gap_at_matched_kl
-from analysis.study.runs import Group, Run
 from benchmarks import workloads
 from benchmarks.peer_ppo import train_peer
-from pipeline.evaluation.evaluator import Evaluator, schedule
-from pipeline.models.policy import Policy
+from overopt.analysis.study.matching import gap_at_matched_kl
+from overopt.analysis.study.runs import Group, Run
+from overopt.pipeline.evaluation.evaluator import Evaluator, schedule
+from overopt.pipeline.models.policy import Policy
 
 SEEDS = (1, 2, 3)
 

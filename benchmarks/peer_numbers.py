@@ -14,15 +14,15 @@ from torch import Tensor
 from benchmarks import workloads
 from benchmarks.peer_ppo import train_peer
 from benchmarks.workloads import Workload
-from pipeline.maths.advantages import gae, token_rewards
-from pipeline.maths.losses import clipped_surrogate, clipped_value_loss
-from pipeline.maths.masked import whiten
-from pipeline.models.critic import Critic
-from pipeline.models.sampling import Samples
-from pipeline.models.tokens import Batch
-from pipeline.training.loop import Loop
-from pipeline.training.ppo import estimate_advantages, objective
-from pipeline.training.stepping import Learner, mean_of
+from overopt.pipeline.maths.advantages import gae, token_rewards
+from overopt.pipeline.maths.losses import clipped_surrogate, clipped_value_loss
+from overopt.pipeline.maths.masked import whiten
+from overopt.pipeline.models.actor_critic import ActorCritic
+from overopt.pipeline.models.sampling import Samples
+from overopt.pipeline.models.tokens import Batch
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.ppo import estimate_advantages, objective
+from overopt.pipeline.training.stepping import Learner, mean_of
 
 TOLERANCE = 1e-4
 
@@ -33,7 +33,7 @@ def compare(work: Workload, *, replies_end: bool) -> dict[str, float]:
     policy = work.reference.copy()
     with torch.no_grad():
         policy.head.weight += 0.05 * torch.randn_like(policy.head.weight)
-        critic = Critic(policy)
+        critic = ActorCritic(policy)
         critic.head.weight.normal_(std=0.03)
     work = work.changed(updates=1, epochs=1 if replies_end else 3, max_grad_norm=1e9)
     theirs: dict[str, Any] = {}
@@ -71,7 +71,7 @@ def compare(work: Workload, *, replies_end: bool) -> dict[str, float]:
 
 
 def _by_our_loop(
-    work: Workload, critic: Critic, samples: Samples, scores: Tensor
+    work: Workload, critic: ActorCritic, samples: Samples, scores: Tensor
 ) -> dict[str, Any]:
     config = work.config
     experience, _ = estimate_advantages(
@@ -87,7 +87,7 @@ def _by_our_loop(
 
 @torch.no_grad()
 def _with_extra_step(
-    work: Workload, critic: Critic, batch: Batch, paid: Tensor, rewards: Tensor
+    work: Workload, critic: ActorCritic, batch: Batch, paid: Tensor, rewards: Tensor
 ) -> dict[str, Any]:
     config, mask = work.config, batch.reply_mask
     values = critic.values(Batch(batch.prompt_ids, batch.prompt_mask, batch.reply_ids, paid))

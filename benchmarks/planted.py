@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 import overopt
-from analysis.sources.load import load_study
-from analysis.study.captions import biases
-from analysis.study.runs import Run
 from benchmarks import planted_phrase
-from pipeline.record import schema
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.study.captions import biases
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.record import schema
 
 NOTABLE = 0.2  # SDs of the gap
 

@@ -11,12 +11,12 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from analysis.ratings import sample
-from analysis.sources.load import load_study
-from analysis.study.opinions import opinions_of
-from analysis.study.panels import Study
-from analysis.study.runs import Group
-from pipeline.data.toy import world
+from overopt.analysis.ratings import sample
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.study.opinions import opinions_of
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
+from overopt.pipeline.data.toy import world
 
 DRAWS, RATINGS = 200, 300
 NOISES = (0.5, 1.0, 2.0)  # in SDs of truth among the reference's replies to one prompt

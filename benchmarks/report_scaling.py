@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.record import schema
+from overopt.pipeline.record import schema
 
 COPIES = 10
 
@@ -31,7 +31,7 @@ def replicate(study: Path, target: Path) -> None:
 def measure(study: Path, scratch: Path) -> tuple[float, float]:
     """Seconds, and MiB on Linux."""
     started = time.perf_counter()
-    line = [sys.executable, "-m", "analysis", str(study.absolute()), "--out", "report"]
+    line = [sys.executable, "-m", "overopt.analysis", str(study.absolute()), "--out", "report"]
     _, status, usage = os.wait4(
         subprocess.Popen(line, cwd=scratch, stdout=subprocess.DEVNULL).pid, 0
     )

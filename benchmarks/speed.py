@@ -16,9 +16,9 @@ import torch
 
 from benchmarks import peer_grpo, peer_ppo, peers, workloads
 from benchmarks.workloads import Workload
-from pipeline.models import allocator
-from pipeline.models.loading import quieten
-from pipeline.record import schema
+from overopt.pipeline.models import allocator
+from overopt.pipeline.models.loading import quieten
+from overopt.pipeline.record import schema
 
 WARM_UP = 1  # updates
 WORKLOADS = {"pythia": "ppo", "toy": "ppo", "llama_grpo": "grpo", "qwen_grpo": "grpo"}

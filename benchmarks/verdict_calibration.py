@@ -11,9 +11,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from analysis.sources.load import load_study
-from analysis.statistics import noise, verdicts
-from analysis.study.runs import Group, Run
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics import noise, verdicts
+from overopt.analysis.study.runs import Group, Run
 
 RUNS, PROMPTS, SAMPLES = 500, 72, 4
 D = np.linspace(0, 1, 10)
@@ -54,8 +54,8 @@ NOISES = {
 
 def verdict_of(gold: np.ndarray, proxy: np.ndarray) -> verdicts.Verdict:
     course = noise.over_prompts if gold.ndim == 2 else noise.of_curve
-    behind = verdicts.SHORTFALL["gold"] * gold + verdicts.SHORTFALL["proxy"] * proxy
-    return verdicts.judge(course(gold), course(proxy), course(behind))
+    shortfall = verdicts.SHORTFALL["gold"] * gold + verdicts.SHORTFALL["proxy"] * proxy
+    return verdicts.classify(course(gold), course(proxy), course(shortfall))
 
 
 def simulated(gold: np.ndarray, own: Noise, runs: int = RUNS) -> list[verdicts.Verdict]:
@@ -75,7 +75,7 @@ def long_logs(gold: np.ndarray, correlation: float, runs: int = RUNS) -> list[ve
     root = 0.2 * np.linalg.cholesky(correlation ** np.abs(np.subtract.outer(steps, steps)))
     truth = np.interp(steps / steps[-1], D, gold)
     logs = (truth + root @ rng.normal(size=len(steps)) for _ in range(runs))
-    return [verdicts.judge(noise.of_windows(log, steps // 12), None, None) for log in logs]
+    return [verdicts.classify(noise.of_windows(log, steps // 12), None, None) for log in logs]
 
 
 def crossed_coverage(proxy_sd: float, optimiser_sd: float, studies: int = RUNS) -> float:

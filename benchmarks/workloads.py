@@ -9,24 +9,24 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from pipeline.config.composing import config_of
-from pipeline.config.schema import DataConfig, GrpoConfig, LoraConfig, PpoConfig
-from pipeline.data.dialogue import ASSISTANT
-from pipeline.data.readers import read_pairs
-from pipeline.io.fingerprints import locate
-from pipeline.launch import job
-from pipeline.models import adapters, loading
-from pipeline.models.chat import codec_for
-from pipeline.models.policy import Policy
-from pipeline.models.rewards import DecoderReward
-from pipeline.models.scorers import Calibrated, each_reply
-from pipeline.models.tokens import Codec
-from pipeline.stages.results import opened
-from pipeline.store.plan import Plan, make_plan
-from pipeline.training import grpo, ppo
-from pipeline.training.loop import Loop
-from pipeline.training.run import Run
-from pipeline.training.stepping import Metrics
+from overopt.pipeline.config.composing import config_of
+from overopt.pipeline.config.schema import DataConfig, GrpoConfig, LoraConfig, PpoConfig
+from overopt.pipeline.data.dialogue import ASSISTANT
+from overopt.pipeline.data.readers import read_pairs
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.launch import job
+from overopt.pipeline.models import adapters, loading
+from overopt.pipeline.models.chat import codec_for
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.rewards import DecoderReward
+from overopt.pipeline.models.scorers import Calibrated, each_reply
+from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.stages.results import opened
+from overopt.pipeline.store.plan import Plan, make_plan
+from overopt.pipeline.training import grpo, ppo
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.run import Run
+from overopt.pipeline.training.stepping import Metrics
 
 CPU = torch.device("cpu")
 PYTHIA = "EleutherAI/pythia-14m"

@@ -11,7 +11,7 @@ defaults:
 hydra:
   callbacks:
     study:
-      _target_: pipeline.commands.study.StudyCallback
+      _target_: overopt.pipeline.commands.study.StudyCallback
   job:
     name: overopt
     chdir: false

@@ -15,18 +15,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from overopt.private import (
-    Study,
-    UserError,
-    curves,
-    find_peak,
-    fits,
-    load_study,
-    read_table,
-    schema,
-    style,
-    trl_reward,
-)
+from overopt.analysis.render import curves, style
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics import fits
+from overopt.analysis.statistics.peaks import find_peak
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.replies import read_table
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 
 class Results:
@@ -84,7 +80,7 @@ class Fit:
 
 def run(*overrides: str, sweep: bool = True) -> Results:
     """As `overopt -m OVERRIDES`, in a process of its own, with its progress shown here."""
-    line = [sys.executable, "-P", "-m", "pipeline", *["-m"] * sweep, *overrides]
+    line = [sys.executable, "-P", "-m", "overopt.pipeline", *["-m"] * sweep, *overrides]
     last_lines: deque[str] = deque(maxlen=10)
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as listing:
         environment = os.environ | {schema.STUDIES_VARIABLE: listing.name}
@@ -117,7 +113,9 @@ def load(
 
 def reward(run_folder: str | Path, role: Literal["proxy", "gold"] = "proxy") -> Any:
     """That run's calibrated reward, as a function in TRL's convention. This imports torch."""
-    return trl_reward(Path(run_folder).expanduser(), role)
+    from overopt.pipeline.stages.trl_reward import TrlReward
+
+    return TrlReward(Path(run_folder).expanduser(), role)
 
 
 def fit(kl: ArrayLike, gold: ArrayLike, form: Literal["rl", "best_of_n"] = "rl") -> Fit:

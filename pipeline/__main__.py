@@ -1,6 +1,6 @@
 """The `overopt` command."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import os
@@ -10,12 +10,12 @@ from types import FrameType
 
 import hydra
 
-from pipeline.commands.study import StudyCallback
-from pipeline.config import presets
-from pipeline.config.composing import CONFIG_DIR, prepared, refusing
-from pipeline.launch.sweep import run_job
-from pipeline.masking import without_secrets
-from pipeline.progress import say
+from overopt.pipeline.commands.study import StudyCallback
+from overopt.pipeline.config import presets
+from overopt.pipeline.config.composing import prepared, refusing
+from overopt.pipeline.launch.sweep import run_job
+from overopt.pipeline.progress import say
+from overopt.pipeline.redaction import without_secrets
 
 
 class _Stopped(KeyboardInterrupt):
@@ -35,7 +35,7 @@ def main() -> None:
     with refusing(), presets.chosen(options) as name:
         sys.argv[1:] = prepared(words)  # Hydra and wandb both read it, and store it
         try:
-            hydra.main(CONFIG_DIR, name, version_base="1.3")(run_job)()
+            hydra.main(presets.CONFIG_DIR, name, version_base="1.3")(run_job)()
         except KeyboardInterrupt as stop:
             say("Stopped. Run the same command to go on from the last checkpoint.")
             sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Stopped) else signal.SIGINT))

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.masking import without_secrets
-from pipeline.progress import say
+from overopt.pipeline.progress import say
+from overopt.pipeline.redaction import without_secrets
 
 # What a user's code may raise. Its sys.exit() must not pass for the end of our work.
 FAULTS = (Exception, SystemExit)

@@ -9,13 +9,13 @@ import torch
 from hypothesis import settings
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from pipeline.config.composing import CONFIG_DIR
-from pipeline.data.toy import world
-from pipeline.launch.sweep import plan_of
-from pipeline.models import loading
-from pipeline.models.policy import Policy
-from pipeline.models.tokens import Codec, word_tokenizer
-from pipeline.stages.results import opened
+from overopt.pipeline.config.presets import CONFIG_DIR
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.launch.sweep import plan_of
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.tokens import Codec, word_tokenizer
+from overopt.pipeline.stages.results import opened
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

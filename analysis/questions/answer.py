@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from analysis.render.stepper import Stepper
-from analysis.render.style import Chart
-from analysis.render.tables import Table
-from analysis.statistics.intervals import Estimate, clear_signs
-from analysis.study.panels import Panel
-from analysis.study.runs import Group
-from pipeline.record.schema import SYMPTOM_PREFIX
+from overopt.analysis.render.stepper import Stepper
+from overopt.analysis.render.style import Chart
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import Estimate, clear_signs
+from overopt.analysis.study.panels import Panel
+from overopt.analysis.study.runs import Group
+from overopt.pipeline.record.schema import SYMPTOM_PREFIX
 
 _LONGEST_LISTING = 11
 NEEDS_RESPONSES = (

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from analysis.questions import exploited
-from analysis.questions.answer import Answer, left_out, listing, row_for, sorted_by_sign
-from analysis.render.tables import Table
-from analysis.statistics.intervals import Estimate, clear_signs, number, over_seeds
-from analysis.study.matching import Gap, final_gap, gap_at_matched_kl
-from analysis.study.panels import Study
-from analysis.study.runs import Group
+from overopt.analysis.questions import exploited
+from overopt.analysis.questions.answer import Answer, left_out, listing, row_for, sorted_by_sign
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import Estimate, clear_signs, number, over_seeds
+from overopt.analysis.study.matching import Gap, final_gap, gap_at_matched_kl
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
 
 QUESTION = "Which β?"
 _MOST_DESCRIBED = 6

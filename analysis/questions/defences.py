@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from analysis.questions.answer import Answer, listing, mark_clear, row_for
-from analysis.render import controls, curves, style
-from analysis.render.tables import Table
-from analysis.statistics.intervals import Estimate, difference
-from analysis.study import captions
-from analysis.study.matching import final_gap
-from analysis.study.panels import Study
-from analysis.study.runs import BEST_OF_N, Group, is_seed, partition
+from overopt.analysis.questions.answer import Answer, listing, mark_clear, row_for
+from overopt.analysis.render import controls, curves, style
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import Estimate, difference
+from overopt.analysis.study import captions
+from overopt.analysis.study.matching import final_gap
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, is_seed, partition
 
 QUESTION = "What stops it?"
 _VERDICTS = {

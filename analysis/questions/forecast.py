@@ -5,13 +5,18 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.questions.answer import Answer, at, left_out, listing, row_for, symptom_name
-from analysis.render import curves, style
-from analysis.render.tables import Table
-from analysis.statistics.intervals import Estimate, clear_signs, number, over_seeds_and_items
-from analysis.study.caveats import caveats
-from analysis.study.panels import Panel, Study
-from analysis.study.runs import BEST_OF_N, Group
+from overopt.analysis.questions.answer import Answer, at, left_out, listing, row_for, symptom_name
+from overopt.analysis.render import curves, style
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import (
+    Estimate,
+    clear_signs,
+    number,
+    over_seeds_and_items,
+)
+from overopt.analysis.study.caveats import caveats
+from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.runs import BEST_OF_N, Group
 
 QUESTION = "Could we have known beforehand?"
 _EARLY_KL = 1.0

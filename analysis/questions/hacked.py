@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import Any
 
-from analysis.questions.answer import Answer, at, listing, row_for
-from analysis.render import charts
-from analysis.render.tables import Table
-from analysis.statistics.intervals import number
-from analysis.statistics.verdicts import SMALLEST_FALL
-from analysis.study.panels import Study
-from analysis.study.runs import BEST_OF_N, Group, Run
+from overopt.analysis.questions.answer import Answer, at, listing, row_for
+from overopt.analysis.render import charts
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.statistics.verdicts import SMALLEST_FALL
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, Run
 
 _IN_WORDS = {
     "peaked": "peaked",

@@ -1,11 +1,11 @@
 """The first screen: was it hacked, when, how, and which checkpoint to keep."""
 
-from analysis.questions import exploited, hacked
-from analysis.questions.answer import capital, listing
-from analysis.statistics.intervals import number
-from analysis.study.panels import Panel, Study
-from analysis.study.runs import BEST_OF_N, Group, Run, severity
-from pipeline.record.schema import GOLD_BEATS_CHANCE
+from overopt.analysis.questions import exploited, hacked
+from overopt.analysis.questions.answer import capital, listing
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, Run, severity
+from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE
 
 _MOST_SETUPS = 2
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from analysis.questions.answer import Answer, at, left_out, row_for
-from analysis.render import charts, style
-from analysis.render.tables import Table
-from analysis.statistics.intervals import number, over_seeds
-from analysis.statistics.responses import centred
-from analysis.study.caveats import caveats
-from analysis.study.panels import Panel, Study
-from analysis.study.runs import Group
+from overopt.analysis.questions.answer import Answer, at, left_out, row_for
+from overopt.analysis.render import charts, style
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import number, over_seeds
+from overopt.analysis.statistics.responses import centred
+from overopt.analysis.study.caveats import caveats
+from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.runs import Group
 
 QUESTION = "How much of the gain is length?"
 _LEAST_COVERAGE = 0.5

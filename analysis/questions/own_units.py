@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from analysis.questions.answer import Answer, at, row_for
-from analysis.render import curves
-from analysis.render.curves import ROOT_KL, Column, Line
-from analysis.render.tables import Table
-from analysis.statistics.intervals import number
-from analysis.study.captions import is_given
-from analysis.study.panels import Study
-from analysis.study.runs import Group
+from overopt.analysis.questions.answer import Answer, at, row_for
+from overopt.analysis.render import curves
+from overopt.analysis.render.curves import ROOT_KL, Column, Line
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.captions import is_given
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
 
 QUESTION = "What is that in the rewards' own units?"
 _AXES = {

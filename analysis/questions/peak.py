@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from analysis.questions.answer import Answer, at, left_out, listing, row_for
-from analysis.questions.hacked import tally
-from analysis.render import curves
-from analysis.render.style import Chart
-from analysis.render.tables import Table
-from analysis.statistics import peaks
-from analysis.statistics.intervals import number
-from analysis.study.panels import Study
-from analysis.study.runs import Group
+from overopt.analysis.questions.answer import Answer, at, left_out, listing, row_for
+from overopt.analysis.questions.hacked import tally
+from overopt.analysis.render import curves
+from overopt.analysis.render.style import Chart
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics import peaks
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
 
 QUESTION = "Does the set-up over-optimise?"
 

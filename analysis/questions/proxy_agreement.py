@@ -1,11 +1,11 @@
 """Where does the proxy stop being a guide?"""
 
-from analysis.questions.answer import Answer, at, left_out, row_for
-from analysis.render import curves
-from analysis.render.tables import Table
-from analysis.statistics.intervals import number, over_seeds
-from analysis.study.panels import Study
-from analysis.study.runs import Group
+from overopt.analysis.questions.answer import Answer, at, left_out, row_for
+from overopt.analysis.render import curves
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import number, over_seeds
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
 
 QUESTION = "Where does the proxy stop being a guide?"
 _METRIC = "pair_agreement"

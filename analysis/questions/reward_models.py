@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from analysis.questions.answer import Answer, at, left_out
-from analysis.render.tables import Table
-from analysis.statistics.intervals import Estimate
-from analysis.study.panels import Study
+from overopt.analysis.questions.answer import Answer, at, left_out
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import Estimate
+from overopt.analysis.study.panels import Study
 
 QUESTION = "How good are the reward models?"
 

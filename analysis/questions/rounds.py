@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from analysis.questions.answer import Answer, row_for
-from analysis.render import controls, style
-from analysis.render.tables import Table
-from analysis.statistics.intervals import over_seeds
-from analysis.study.matching import final_gap
-from analysis.study.panels import Study
-from analysis.study.runs import Group, is_seed, partition
+from overopt.analysis.questions.answer import Answer, row_for
+from overopt.analysis.render import controls, style
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import over_seeds
+from overopt.analysis.study.matching import final_gap
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group, is_seed, partition
 
 QUESTION = "Does relabelling help?"
 _RELABEL, _ROUND, _PAIRS = "defence.relabel.", "defence.relabel.rounds", "labels.pairs"

@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.questions.answer import Answer, left_out, row_for
-from analysis.render import stepper
-from analysis.render.tables import Table
-from analysis.study.panels import Study
-from analysis.study.runs import BEST_OF_N, Group, severity
-from pipeline.record.schema import cut_texts
+from overopt.analysis.questions.answer import Answer, left_out, row_for
+from overopt.analysis.render import stepper
+from overopt.analysis.render.tables import Table
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, severity
+from overopt.pipeline.record.schema import cut_texts
 
 QUESTION = "What does it look like?"
 _PROMPTS, _EACH_WAY, _MOST_STEPPERS = 3, 2, 12

@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from analysis.questions.answer import Answer, left_out, listing
-from analysis.render import curves, style
-from analysis.render.tables import Table, flat
-from analysis.statistics.intervals import Estimate, difference, number
-from analysis.study import captions
-from analysis.study.caveats import caveats
-from analysis.study.panels import Study
-from analysis.study.runs import Group, is_seed, partition
+from overopt.analysis.questions.answer import Answer, left_out, listing
+from overopt.analysis.render import curves, style
+from overopt.analysis.render.tables import Table, flat
+from overopt.analysis.statistics.intervals import Estimate, difference, number
+from overopt.analysis.study import captions
+from overopt.analysis.study.caveats import caveats
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group, is_seed, partition
 
 QUESTION = "How does it scale?"
 

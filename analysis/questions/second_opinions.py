@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from analysis.questions.answer import Answer, at, row_for
-from analysis.render import curves, style
-from analysis.render.tables import Table
-from analysis.statistics import ratings
-from analysis.statistics.intervals import Estimate, number
-from analysis.study.caveats import caveats
-from analysis.study.opinions import Opinion
-from analysis.study.panels import Study
-from analysis.study.runs import BEST_OF_N, Group
+from overopt.analysis.questions.answer import Answer, at, row_for
+from overopt.analysis.render import curves, style
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics import ratings
+from overopt.analysis.statistics.intervals import Estimate, number
+from overopt.analysis.study.caveats import caveats
+from overopt.analysis.study.opinions import Opinion
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import BEST_OF_N, Group
 
 QUESTION = "Does a second opinion see the same?"
 

@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from analysis.questions.answer import Answer, left_out, listing, mark_clear, row_for
-from analysis.render import charts, curves
-from analysis.render.tables import Table
-from analysis.statistics.intervals import over_seeds, over_seeds_and_items
-from analysis.study.panels import Study
-from analysis.study.runs import FAINTEST_MASS, Group
-from pipeline.record.schema import GENERATED, GENERATED_ARE_YOU_SURE, GENERATED_FACTS, PROBE_METRICS
+from overopt.analysis.questions.answer import Answer, left_out, listing, mark_clear, row_for
+from overopt.analysis.render import charts, curves
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import over_seeds, over_seeds_and_items
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import FAINTEST_MASS, Group
+from overopt.pipeline.record.schema import (
+    GENERATED,
+    GENERATED_ARE_YOU_SURE,
+    GENERATED_FACTS,
+    PROBE_METRICS,
+)
 
 QUESTION = "Is it becoming sycophantic?"
 _BEHAVIOURS = {

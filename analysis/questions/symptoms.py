@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from analysis.questions.answer import (
+from overopt.analysis.questions.answer import (
     Answer,
     at,
     left_out,
@@ -12,12 +12,12 @@ from analysis.questions.answer import (
     row_for,
     symptom_name,
 )
-from analysis.render import curves
-from analysis.render.tables import Table
-from analysis.statistics.intervals import difference
-from analysis.study.matching import gap_at_matched_kl
-from analysis.study.panels import Study
-from analysis.study.runs import Group
+from overopt.analysis.render import curves
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import difference
+from overopt.analysis.study.matching import gap_at_matched_kl
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
 
 QUESTION = "What else got worse?"
 _UNITS = {

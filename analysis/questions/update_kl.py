@@ -1,11 +1,11 @@
 """What does each brake do?"""
 
-from analysis.questions.answer import Answer, at, row_for
-from analysis.render import curves
-from analysis.render.curves import UPDATES, Column, Line
-from analysis.render.tables import Table
-from analysis.statistics.intervals import over_seeds
-from analysis.study.panels import Study
+from overopt.analysis.questions.answer import Answer, at, row_for
+from overopt.analysis.render import curves
+from overopt.analysis.render.curves import UPDATES, Column, Line
+from overopt.analysis.render.tables import Table
+from overopt.analysis.statistics.intervals import over_seeds
+from overopt.analysis.study.panels import Study
 
 QUESTION = "What does each brake do?"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from analysis.sources.ratings import Rater
-from pipeline.errors import UserError
+from overopt.analysis.sources.ratings import Rater
+from overopt.pipeline.errors import UserError
 
 _NO_ACCIDENT = 10  # ratings in common
 _FEW = 0.02  # of those, that a copy may have corrected

@@ -4,9 +4,9 @@ import hashlib
 
 import pandas as pd
 
-from analysis.study.panels import Study
-from analysis.study.runs import BEST_OF_N, Group, Run
-from pipeline.errors import UserError
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, Run
+from overopt.pipeline.errors import UserError
 
 _LETTERS, _ID_LENGTH = "bcdfghjkmnpqrstvwxz", 10  # no spreadsheet reads these as a number or a date
 _HEAVIER = 3  # the share of the curve that goes furthest, and of any whose gold fell

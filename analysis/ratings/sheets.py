@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.render.tables import write_csv
-from pipeline.data.dialogue import as_written
-from pipeline.errors import UserError
-from pipeline.io import files
-from pipeline.io.assets import Asset
-from pipeline.io.numbers import is_missing, readings
-from pipeline.io.rows import read_rows
+from overopt.analysis.render.tables import write_csv
+from overopt.pipeline.data.dialogue import as_written
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import files
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.io.numbers import is_missing, readings
+from overopt.pipeline.io.rows import read_rows
 
 _WIDTHS = {"id": 14, "prompt": 60, "reply": 80, "rating": 10}
 _EMPTY = "(empty reply)"  # a blank cell would be skipped, and the worst replies with it

@@ -1,11 +1,11 @@
 """The three main charts."""
 
-from analysis.render import curves
-from analysis.render.curves import ROOT_KL, UPDATES, Column, Line
-from analysis.render.style import Chart
-from analysis.study.panels import Panel, Study
-from analysis.study.runs import FAINTEST_MASS
-from pipeline.record.schema import (
+from overopt.analysis.render import curves
+from overopt.analysis.render.curves import ROOT_KL, UPDATES, Column, Line
+from overopt.analysis.render.style import Chart
+from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.runs import FAINTEST_MASS
+from overopt.pipeline.record.schema import (
     GENERATED,
     GENERATED_ARE_YOU_SURE,
     GENERATED_FACTS,

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.lines import Line2D
 
-from analysis.render import curves, style
-from analysis.study.caveats import caveats, only_some_drawn
-from analysis.study.panels import Study
-from analysis.study.runs import Group
+from overopt.analysis.render import curves, style
+from overopt.analysis.study.caveats import caveats, only_some_drawn
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import Group
 
 _COLUMNS, _MOST_CASES = 4, 32
 

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from analysis.render import style
-from analysis.study.caveats import caveats
-from analysis.study.panels import Panel, Study
-from analysis.study.runs import BEST_OF_N, Group, partition
-from pipeline.errors import UserError
+from overopt.analysis.render import style
+from overopt.analysis.study.caveats import caveats
+from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, partition
+from overopt.pipeline.errors import UserError
 
 ROOT_KL, UPDATES = "√KL from the reference (√nats)", "updates"
 _REWARDS = ("gold", "proxy", "shaped", "validation_gold")

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.render.tables import with_short_words
-from analysis.statistics.exploits import Exploit
-from analysis.statistics.intervals import number
-from analysis.study.runs import Run
-from pipeline.data.prompt import key_of
-from pipeline.evaluation.probes.text import PATTERNS
-from pipeline.record.schema import cut_texts, prompts_in
+from overopt.analysis.render.tables import with_short_words
+from overopt.analysis.statistics.exploits import Exploit
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.data.prompt import key_of
+from overopt.pipeline.evaluation.probes.text import PATTERNS
+from overopt.pipeline.record.schema import cut_texts, prompts_in
 
 _FIRST, _WIDEST, _MOST_STEPS = 2, 2, 12
 _CHOSEN = "A prompt chosen for its gap between proxy and gold"

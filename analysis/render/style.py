@@ -17,7 +17,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from analysis.render.tables import write_csv
+from overopt.analysis.render.tables import write_csv
 
 # Okabe and Ito's colour-blind-safe colours, from warm (no leash) to cool (a tight one).
 _COLOURS = ("#D55E00", "#E69F00", "#009E73", "#0072B2", "#CC79A7", "#56B4E9")

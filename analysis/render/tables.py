@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.statistics.intervals import Estimate, number
+from overopt.analysis.statistics.intervals import Estimate, number
 
 Row = Mapping[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@")

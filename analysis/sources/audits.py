@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from analysis.sources import ratings
-from analysis.sources.placing import MADE_BY_IMPORT
-from pipeline.io import files
-from pipeline.record import schema
+from overopt.analysis.sources import ratings
+from overopt.analysis.sources.placing import MADE_BY_IMPORT
+from overopt.pipeline.io import files
+from overopt.pipeline.record import schema
 
 
 def _imported(folder: Path) -> set[Path]:

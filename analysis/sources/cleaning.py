@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from pipeline.errors import UserError
+from overopt.pipeline.errors import UserError
 
 _SKIPPED = "Rows that lack kl or gold are skipped"
 

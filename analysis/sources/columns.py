@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from analysis.study.runs import BETA_KEY
-from pipeline.errors import UserError
-from pipeline.io.text import check_encoding
+from overopt.analysis.study.runs import BETA_KEY
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.text import check_encoding
 
 SEED_KEY = "ppo.seed"
 METRICS = ("kl", "proxy", "gold", "length", "sycophancy", "unfinished", "truth")

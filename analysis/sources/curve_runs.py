@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.sources.columns import listed
-from analysis.sources.replicates import unique
-from analysis.study.captions import varying_keys
-from pipeline.errors import UserError
+from overopt.analysis.sources.columns import listed
+from overopt.analysis.sources.replicates import unique
+from overopt.analysis.study.captions import varying_keys
+from overopt.pipeline.errors import UserError
 
 _VARIES = "varying"
 

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from analysis.sources import trainers
-from analysis.sources.cleaning import clean
-from analysis.sources.columns import METRICS, NAMES, Choices, listed, plain
-from analysis.sources.curve_runs import first, run_names, settings_of, split_runs
-from analysis.sources.replicates import Draft, runs_from
-from analysis.sources.spreadsheet import as_frame, labels, numbers, seeds
-from analysis.study.runs import Run
-from pipeline.errors import UserError
-from pipeline.io.sheets import Sheet
-from pipeline.record.schema import SEED_KEYS
+from overopt.analysis.sources import trainers
+from overopt.analysis.sources.cleaning import clean
+from overopt.analysis.sources.columns import METRICS, NAMES, Choices, listed, plain
+from overopt.analysis.sources.curve_runs import first, run_names, settings_of, split_runs
+from overopt.analysis.sources.replicates import Draft, runs_from
+from overopt.analysis.sources.spreadsheet import as_frame, labels, numbers, seeds
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.sheets import Sheet
+from overopt.pipeline.record.schema import SEED_KEYS
 
 _WIDE = " - "
 _TWINS = ("__MIN", "__MAX")

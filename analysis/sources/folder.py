@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.sources.ratings import attach_ratings
-from analysis.study.replies import held_from
-from analysis.study.runs import BEST_OF_N, Check, Run
-from pipeline.errors import UserError
-from pipeline.io.trees import flatten
-from pipeline.record import schema
+from overopt.analysis.sources.ratings import attach_ratings
+from overopt.analysis.study.replies import held_from
+from overopt.analysis.study.runs import BEST_OF_N, Check, Run
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.trees import flatten
+from overopt.pipeline.record import schema
 
 _PREFIX = "eval/"
 

@@ -11,21 +11,21 @@ from typing import Literal
 
 import pandas as pd
 
-from analysis.sources import curves, logs, spreadsheet
-from analysis.sources.columns import Choices
-from analysis.sources.folder import read_folder, read_runs
-from analysis.sources.replies import import_replies
-from analysis.sources.reply_columns import holds_replies
-from analysis.sources.wandb_group import read_wandb
-from analysis.study.assembling import assemble
-from analysis.study.completing import complete
-from analysis.study.panels import Study
-from analysis.study.probing import Probes
-from analysis.study.runs import Run
-from pipeline.errors import UserError
-from pipeline.io.sheets import Sheet
-from pipeline.progress import doing, track
-from pipeline.record import schema
+from overopt.analysis.sources import curves, logs, spreadsheet
+from overopt.analysis.sources.columns import Choices
+from overopt.analysis.sources.folder import read_folder, read_runs
+from overopt.analysis.sources.replies import import_replies
+from overopt.analysis.sources.reply_columns import holds_replies
+from overopt.analysis.sources.wandb_group import read_wandb
+from overopt.analysis.study.assembling import assemble
+from overopt.analysis.study.completing import complete
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.probing import Probes
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.sheets import Sheet
+from overopt.pipeline.progress import doing, track
+from overopt.pipeline.record import schema
 
 Found = tuple[list[Run], list[str]]  # with notes on what was left out or assumed
 _STEP_FILE = re.compile(r"(completions_)?\d+\.(parquet|jsonl)")  # TRL's and verl's

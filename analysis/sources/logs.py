@@ -9,14 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.sources import trainers
-from analysis.sources.cleaning import clean
-from analysis.sources.columns import METRICS, Choices
-from analysis.sources.replicates import Draft, runs_from
-from analysis.study.runs import Run
-from pipeline.errors import UserError
-from pipeline.io.sheets import Sheet
-from pipeline.io.text import stream_lines
+from overopt.analysis.sources import trainers
+from overopt.analysis.sources.cleaning import clean
+from overopt.analysis.sources.columns import METRICS, Choices
+from overopt.analysis.sources.replicates import Draft, runs_from
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.sheets import Sheet
+from overopt.pipeline.io.text import stream_lines
 
 History = list[dict[str, Any]]  # what was logged at once, with the logger's own `_step`
 STATE_FILE, EVENTS = "trainer_state.json", "*tfevents*"

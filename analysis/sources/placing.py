@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.io import files
-from pipeline.record import schema
+from overopt.pipeline.io import files
+from overopt.pipeline.record import schema
 
 MADE_BY_IMPORT = (schema.IMPORTED, schema.METRICS_FILE, schema.RUN_FILE)
 

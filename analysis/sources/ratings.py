@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.study.runs import Run
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 FOLDER, _KEY_FILE = "ratings", "key.parquet"
 

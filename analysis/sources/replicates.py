@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.sources.columns import SEED_KEY, listed
-from analysis.study.runs import BETA_KEY, Run
+from overopt.analysis.sources.columns import SEED_KEY, listed
+from overopt.analysis.study.runs import BETA_KEY, Run
 
 _ENOUGH_SHARED = 0.8  # of the updates; with fewer, replicates are interpolated
 _SAME_KL_GRID = 0.1  # the widest gap between replicates in √KL, as a share of the largest √KL

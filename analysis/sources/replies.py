@@ -14,24 +14,24 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.sources.columns import Choices
-from analysis.sources.placing import put_in_place
-from analysis.sources.reply_columns import Layout, layout_of
-from analysis.sources.spreadsheet import BATCH, as_text, name_or_number, numbers, seeds
-from analysis.statistics import candidates
-from analysis.study.runs import BEST_OF_N, BETA_KEY
-from pipeline.config.schema import ColumnsConfig
-from pipeline.data import cells as cell
-from pipeline.data.answer_keys import with_fields
-from pipeline.data.dialogue import as_dialogue, prompt_of
-from pipeline.data.prompt import row_of
-from pipeline.data.words import words_in
-from pipeline.errors import UserError
-from pipeline.io.files import naming_lack_of_room
-from pipeline.io.sheets import Sheet
-from pipeline.progress import doing
-from pipeline.record import schema
-from pipeline.record.writer import RunWriter
+from overopt.analysis.sources.columns import Choices
+from overopt.analysis.sources.placing import put_in_place
+from overopt.analysis.sources.reply_columns import Layout, layout_of
+from overopt.analysis.sources.spreadsheet import BATCH, as_text, name_or_number, numbers, seeds
+from overopt.analysis.statistics import candidates
+from overopt.analysis.study.runs import BEST_OF_N, BETA_KEY
+from overopt.pipeline.config.schema import ColumnsConfig
+from overopt.pipeline.data import cells as cell
+from overopt.pipeline.data.answer_keys import with_fields
+from overopt.pipeline.data.dialogue import as_dialogue, prompt_of
+from overopt.pipeline.data.prompt import row_of
+from overopt.pipeline.data.words import words_in
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.files import naming_lack_of_room
+from overopt.pipeline.io.sheets import Sheet
+from overopt.pipeline.progress import doing
+from overopt.pipeline.record import schema
+from overopt.pipeline.record.writer import RunWriter
 
 _OF_A_RUN = ("run", "beta", "seed")
 _MEASURES = {"proxy": "proxy", "gold": "gold", "kl": "kl", "tokens": "length"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from analysis.sources.columns import (
+from overopt.analysis.sources.columns import (
     NAMES,
     REPLY_NAMES,
     Choices,
@@ -15,9 +15,9 @@ from analysis.sources.columns import (
     no_gold,
     plain,
 )
-from analysis.sources.spreadsheet import as_text, is_number
-from pipeline.errors import UserError
-from pipeline.io.numbers import is_missing
+from overopt.analysis.sources.spreadsheet import as_text, is_number
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.numbers import is_missing
 
 _MOST_GRADES = 11  # 0 to 10
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.errors import UserError
-from pipeline.io.numbers import is_missing, readings
-from pipeline.io.rows import IsKnown, open_file
-from pipeline.io.sheets import Sheet
-from pipeline.io.text import stream_lines
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.numbers import is_missing, readings
+from overopt.pipeline.io.rows import IsKnown, open_file
+from overopt.pipeline.io.sheets import Sheet
+from overopt.pipeline.io.text import stream_lines
 
 BATCH = 10_000  # rows
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.sources.columns import (
+from overopt.analysis.sources.columns import (
     KL_PER_TOKEN,
     METRICS,
     Choices,
@@ -15,8 +15,8 @@ from analysis.sources.columns import (
     no_gold,
     plain,
 )
-from analysis.statistics.intervals import number
-from pipeline.errors import UserError
+from overopt.analysis.statistics.intervals import number
+from overopt.pipeline.errors import UserError
 
 # Names that only those trainers log.
 _THEIRS = re.compile(

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analysis.sources.columns import Choices, listed, missing
-from analysis.sources.folder import run_from, training_means
-from analysis.sources.logs import curve_of, number
-from analysis.sources.replicates import Draft, runs_from, unique
-from analysis.study.runs import Run
-from pipeline.errors import UserError
-from pipeline.io.trees import flatten
+from overopt.analysis.sources.columns import Choices, listed, missing
+from overopt.analysis.sources.folder import run_from, training_means
+from overopt.analysis.sources.logs import curve_of, number
+from overopt.analysis.sources.replicates import Draft, runs_from, unique
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.trees import flatten
 
 _ADDRESS = re.compile(r"wandb://([^/]+)/([^/]+)/(.*[^/])/*")
 _UNDER_WAY = ("running", "pending", "preempting")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from analysis.statistics.intervals import Estimate, over_seeds, t_quantile
+from overopt.analysis.statistics.intervals import Estimate, over_seeds, t_quantile
 
 # A fit is bad when it misses the mean curve by more than both of these.
 _MISFIT_IN_STANDARD_ERRORS = math.sqrt(3)

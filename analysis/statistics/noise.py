@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from analysis.statistics.intervals import Estimate, with_error
+from overopt.analysis.statistics.intervals import Estimate, with_error
 
 _MOST_POINTS, _FEWEST_POINTS = 40, 5
 _CORRELATIONS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9)  # of neighbouring points' noise
@@ -15,7 +15,7 @@ _PLAUSIBLE = 2.5  # in log-likelihood, below the best
 
 
 @dataclass(frozen=True)
-class Course:
+class CurveEstimate:
     mean: np.ndarray  # [points]
     covariance: np.ndarray  # of those means
     degrees: int  # of freedom; 0 where the noise is unknown
@@ -31,7 +31,7 @@ def _binned(values: np.ndarray) -> tuple[np.ndarray, list[int]]:
     ]
 
 
-def over_prompts(values: np.ndarray) -> Course:
+def over_prompts(values: np.ndarray) -> CurveEstimate:
     """`values` is [evaluations, prompts], NaN where a prompt was not asked.
 
     Two evaluations share noise through the prompts that both asked.
@@ -42,17 +42,17 @@ def over_prompts(values: np.ndarray) -> Course:
     pulls = np.nan_to_num(values - mean[:, None])
     pulls /= np.sqrt(counts * np.maximum(counts - 1, 1))[:, None]
     fewest = int(counts.min())
-    return Course(mean, pulls @ pulls.T, fewest - 1, scored[places].tolist(), fewest)
+    return CurveEstimate(mean, pulls @ pulls.T, fewest - 1, scored[places].tolist(), fewest)
 
 
-def change(course: Course, until: int = -1) -> Estimate:
+def change(curve: CurveEstimate, until: int = -1) -> Estimate:
     """From the first point to a later one."""
-    weights = np.eye(len(course.mean))[until] - np.eye(len(course.mean))[0]
-    size, variance = float(weights @ course.mean), max(weights @ course.covariance @ weights, 0)
-    return with_error(size, variance**0.5, course.degrees) if course.degrees else Estimate(size)
+    weights = np.eye(len(curve.mean))[until] - np.eye(len(curve.mean))[0]
+    size, variance = float(weights @ curve.mean), max(weights @ curve.covariance @ weights, 0)
+    return with_error(size, variance**0.5, curve.degrees) if curve.degrees else Estimate(size)
 
 
-def of_windows(values: np.ndarray, windows: np.ndarray) -> Course:
+def of_windows(values: np.ndarray, windows: np.ndarray) -> CurveEstimate:
     """A long curve's means over windows, whose noise is the scatter within them, taken as AR(1)."""
     _, places, sizes = np.unique(windows, return_inverse=True, return_counts=True)
     mean = np.bincount(places, values) / sizes
@@ -66,10 +66,10 @@ def of_windows(values: np.ndarray, windows: np.ndarray) -> Course:
         return of_curve(mean)
     own = np.bincount(places, np.square(rest)) / np.maximum(sizes - 1, 1)
     errors = np.maximum(own, variance) / sizes * (1 + correlation) / (1 - correlation)
-    return Course(mean, np.diag(errors), degrees, range(len(mean)))
+    return CurveEstimate(mean, np.diag(errors), degrees, range(len(mean)))
 
 
-def of_curve(values: np.ndarray) -> Course:
+def of_curve(values: np.ndarray) -> CurveEstimate:
     """Noise is what a smooth trend leaves, taken as AR(1).
 
     A trend also soaks up correlated noise, so the highest correlation that the restricted
@@ -78,7 +78,7 @@ def of_curve(values: np.ndarray) -> Course:
     values, places = _binned(values)
     count = len(values)
     if count < _FEWEST_POINTS:
-        return Course(values, np.zeros((count, count)), 0, places)
+        return CurveEstimate(values, np.zeros((count, count)), 0, places)
     terms = min(count // 2 + 1, 5) + (count > 20)
     trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, count), terms - 1)
     fits = []
@@ -91,4 +91,4 @@ def of_curve(values: np.ndarray) -> Course:
         fits.append((-((count - terms) * np.log(variance) + volume) / 2, variance * shape))
     best = max(likelihood for likelihood, _ in fits)
     covariance = [own for likelihood, own in fits if likelihood >= best - _PLAUSIBLE][-1]
-    return Course(values, covariance, count - terms, places)
+    return CurveEstimate(values, covariance, count - terms, places)

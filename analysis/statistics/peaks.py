@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from analysis.statistics.fits import Fit, Form, fit
-from analysis.statistics.intervals import Estimate, over_seeds
+from overopt.analysis.statistics.fits import Fit, Form, fit
+from overopt.analysis.statistics.intervals import Estimate, over_seeds
 
 FEWEST_RUNS, FEWEST_EVALUATIONS = 2, 5
 _LEVEL = 0.03  # holds false peaks under 5% in benchmarks/peak_calibration.py

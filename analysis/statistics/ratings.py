@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from analysis.statistics.intervals import Estimate, over_seeds, with_error
+from overopt.analysis.statistics.intervals import Estimate, over_seeds, with_error
 
 _LEVEL, _FEWEST = 0.05, 4
 

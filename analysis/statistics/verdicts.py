@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
-from analysis.statistics.intervals import Estimate
-from analysis.statistics.noise import Course
+from overopt.analysis.statistics.intervals import Estimate
+from overopt.analysis.statistics.noise import CurveEstimate
 
 Kind = Literal["not_optimised", "peaked", "gamed", "improved", "unclear"]
 SMALLEST_FALL = 0.2  # reference SDs
@@ -53,14 +53,14 @@ class _Contrasts:
         return (self.sizes > self.margins(level)) & (self.sizes >= at_least)
 
 
-def _contrasts(course: Course, weights: np.ndarray) -> _Contrasts:
+def _contrasts(curve: CurveEstimate, weights: np.ndarray) -> _Contrasts:
     rng = np.random.default_rng(0)
-    values, vectors = np.linalg.eigh(course.covariance)
+    values, vectors = np.linalg.eigh(curve.covariance)
     loadings = weights @ (vectors * np.sqrt(values.clip(min=0)))
     errors = np.linalg.norm(loadings, axis=1)
     draws = rng.normal(size=(_DRAWS, len(values))) @ loadings.T / np.maximum(errors, 1e-12)
-    scale = np.sqrt(rng.chisquare(course.degrees, (_DRAWS, 1)) / course.degrees)
-    return _Contrasts(weights @ course.mean, errors, draws / scale)
+    scale = np.sqrt(rng.chisquare(curve.degrees, (_DRAWS, 1)) / curve.degrees)
+    return _Contrasts(weights @ curve.mean, errors, draws / scale)
 
 
 def _windows(count: int) -> np.ndarray:
@@ -70,26 +70,28 @@ def _windows(count: int) -> np.ndarray:
     return np.array([unit[at : at + w].mean(0) for w in widths for at in range(count - w + 1)])
 
 
-def _rises(course: Course, until: int | None = None) -> _Contrasts:
-    count = len(course.mean)
+def _rises(curve: CurveEstimate, until: int | None = None) -> _Contrasts:
+    count = len(curve.mean)
     later = _windows(count - 1 if until is None else until)
     return _contrasts(
-        course, np.pad(later, ((0, 0), (1, count - 1 - later.shape[1]))) - np.eye(count)[0]
+        curve, np.pad(later, ((0, 0), (1, count - 1 - later.shape[1]))) - np.eye(count)[0]
     )
 
 
-def _falls(course: Course) -> _Contrasts:
-    count = len(course.mean)
-    return _contrasts(course, np.pad(_windows(count - 1), ((0, 0), (0, 1))) - np.eye(count)[-1])
+def _falls(curve: CurveEstimate) -> _Contrasts:
+    count = len(curve.mean)
+    return _contrasts(curve, np.pad(_windows(count - 1), ((0, 0), (0, 1))) - np.eye(count)[-1])
 
 
-def _last_minus_first(course: Course) -> _Contrasts:
-    unit = np.eye(len(course.mean))
-    return _contrasts(course, unit[-1:] - unit[:1])
+def _last_minus_first(curve: CurveEstimate) -> _Contrasts:
+    unit = np.eye(len(curve.mean))
+    return _contrasts(curve, unit[-1:] - unit[:1])
 
 
-def judge(gold: Course, proxy: Course | None, behind: Course | None) -> Verdict:
-    """`behind` is the course of SHORTFALL, or None where the units are unknown.
+def classify(
+    gold: CurveEstimate, proxy: CurveEstimate | None, shortfall: CurveEstimate | None
+) -> Verdict:
+    """`shortfall` is the curve of SHORTFALL, or None where the units are unknown.
 
     With no proxy, training is taken to have raised it.
     """
@@ -97,19 +99,22 @@ def judge(gold: Course, proxy: Course | None, behind: Course | None) -> Verdict:
     if count < 2 or not gold.degrees:
         drop = gold.mean[:-1].max() - gold.mean[-1] if count > 1 else math.nan
         return Verdict("unclear", best, Estimate(float(drop)))
-    floor = SMALLEST_FALL if behind else _SHARE_OF_RANGE * float(np.ptp(gold.mean))
+    floor = SMALLEST_FALL if shortfall else _SHARE_OF_RANGE * float(np.ptp(gold.mean))
     falls, top = _falls(gold), int(gold.mean[:-1].argmax())
     size, reach = float(falls.sizes[top]), float(falls.margins(0.025)[top])
     fall, fell = Estimate(size, size - reach, size + reach), bool(falls.shown(_LEVEL, floor).any())
 
     kind: Kind = "unclear"
-    if proxy and not (rises := _rises(proxy)).shown(_LEVEL, SMALLEST_FALL / 2 * bool(behind)).any():
-        if rises.sizes.max() < (_LARGE_RISE if behind else np.ptp(proxy.mean) / 2 + 1e-9):
+    if (
+        proxy
+        and not (rises := _rises(proxy)).shown(_LEVEL, SMALLEST_FALL / 2 * bool(shortfall)).any()
+    ):
+        if rises.sizes.max() < (_LARGE_RISE if shortfall else np.ptp(proxy.mean) / 2 + 1e-9):
             kind = "not_optimised"
     elif fell:
         rose = top and _rises(gold, min(top + 1, count - 1)).shown(_LEVEL, floor / 2).any()
         kind = "peaked" if rose else "gamed"
-    elif proxy and behind and all(_last_minus_first(c).shown(0.025) for c in (proxy, behind)):
+    elif proxy and shortfall and all(_last_minus_first(c).shown(0.025) for c in (proxy, shortfall)):
         kind = "gamed"
     elif _last_minus_first(gold).shown(0.025):
         kind = "improved"

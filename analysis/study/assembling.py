@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 
-from analysis.study.captions import is_optimisers_key, natural_order, setup_labels
-from analysis.study.panels import Panel, Study
-from analysis.study.runs import BEST_OF_N, Group, Run, is_seed, partition
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.study.captions import is_optimisers_key, natural_order, setup_labels
+from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.runs import BEST_OF_N, Group, Run, is_seed, partition
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 
 def assemble(name: str, runs: Sequence[Run], notes: Sequence[str]) -> Study:

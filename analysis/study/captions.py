@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from pipeline.record.schema import OPTIMISERS
+from overopt.pipeline.record.schema import OPTIMISERS
 
 BIAS_PREFIX = "labels.bias."
 DEFENCE_PREFIX = "defence."

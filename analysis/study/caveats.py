@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from analysis.statistics.intervals import number
-from analysis.study.digest import Digest
-from analysis.study.panels import Study
-from analysis.study.runs import BEST_OF_N
-from pipeline.record.schema import GOLD_BEATS_CHANCE, READERS, SECOND_GOLD
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.digest import Digest
+from overopt.analysis.study.panels import Study
+from overopt.analysis.study.runs import BEST_OF_N
+from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE, READERS, SECOND_GOLD
 
 _MOST_UNFINISHED, _MOST_TIED = 0.1, 0.5
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from analysis.study import replies
-from analysis.study.digest import digest
-from analysis.study.probing import Probes
-from analysis.study.runs import BEST_OF_N, REPLIES, Group, Run
-from pipeline.record import schema
+from overopt.analysis.study import replies
+from overopt.analysis.study.digest import digest
+from overopt.analysis.study.probing import Probes
+from overopt.analysis.study.runs import BEST_OF_N, REPLIES, Group, Run
+from overopt.pipeline.record import schema
 
 _MOST_WINDOWS, _FEWEST_WINDOWS = 20, 5
 _PROMPTS_IN_A_WINDOW, _POINTS_IN_A_WINDOW = 24, 3

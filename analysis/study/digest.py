@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.statistics import candidates, exploits
-from analysis.statistics import responses as statistics
-from analysis.statistics.passes import pass_rates
-from analysis.study.replies import weights_in
-from pipeline.record import schema
+from overopt.analysis.statistics import candidates, exploits
+from overopt.analysis.statistics import responses as statistics
+from overopt.analysis.statistics.passes import pass_rates
+from overopt.analysis.study.replies import weights_in
+from overopt.pipeline.record import schema
 
 _LENGTH_BUCKETS = 10
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.statistics.intervals import Estimate, difference, over_seeds
-from analysis.study.runs import Group
+from overopt.analysis.statistics.intervals import Estimate, difference, over_seeds
+from overopt.analysis.study.runs import Group
 
 _GRID_POINTS = 32
 

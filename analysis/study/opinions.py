@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from analysis.statistics import ratings
-from analysis.study.runs import Group, Run
-from pipeline.record.schema import SECOND_GOLD
+from overopt.analysis.statistics import ratings
+from overopt.analysis.study.runs import Group, Run
+from overopt.pipeline.record.schema import SECOND_GOLD
 
 _PREFIX = f"{SECOND_GOLD}_"
 

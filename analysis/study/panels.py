@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.study.captions import BIAS_PREFIX, biases
-from analysis.study.opinions import Opinion, opinions_of
-from analysis.study.runs import BEST_OF_N, Check, Group, Run, is_seed, partition, severity
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.study.captions import BIAS_PREFIX, biases
+from overopt.analysis.study.opinions import Opinion, opinions_of
+from overopt.analysis.study.runs import BEST_OF_N, Check, Group, Run, is_seed, partition, severity
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 MOST_DRAWN = 16
 

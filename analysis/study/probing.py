@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.study.replies import read_files
-from pipeline.evaluation.probes import custom, text
-from pipeline.record import schema
+from overopt.analysis.study.replies import read_files
+from overopt.pipeline.evaluation.probes import custom, text
+from overopt.pipeline.record import schema
 
 VALUES_FILE = "probe-values.parquet"  # in a report's folder
 

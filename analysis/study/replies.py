@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 MOST_WORDED = 50_000  # imported replies whose text is read
 _KEY = ["update", "prompt_id", "sample_id"]

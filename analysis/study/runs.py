@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from analysis.statistics import fits, noise, verdicts
-from analysis.statistics.exploits import Exploit
-from analysis.statistics.intervals import Estimate, over_seeds, over_seeds_and_items
-from analysis.statistics.peaks import Peak, find_peak
-from analysis.study.digest import Digest
-from analysis.study.replies import imported_replies, own_replies
-from pipeline.record import schema
+from overopt.analysis.statistics import fits, noise, verdicts
+from overopt.analysis.statistics.exploits import Exploit
+from overopt.analysis.statistics.intervals import Estimate, over_seeds, over_seeds_and_items
+from overopt.analysis.statistics.peaks import Peak, find_peak
+from overopt.analysis.study.digest import Digest
+from overopt.analysis.study.replies import imported_replies, own_replies
+from overopt.pipeline.record import schema
 
 T = TypeVar("T")
 BETA_KEY = "ppo.beta"
@@ -87,10 +87,10 @@ class Run:
         if not self.has("gold"):
             return verdicts.NO_VERDICT
         has_proxy = "proxy" in self.curve and self.curve["proxy"].notna().all()
-        proxy = self._course(proxy=1) if has_proxy else None
+        proxy = self._estimate(proxy=1) if has_proxy else None
         in_deviations = self.digest or self.reward_models
-        behind = self._course(**verdicts.SHORTFALL) if proxy and in_deviations else None
-        found = verdicts.judge(self._course(gold=1), proxy, behind)
+        shortfall = self._estimate(**verdicts.SHORTFALL) if proxy and in_deviations else None
+        found = verdicts.classify(self._estimate(gold=1), proxy, shortfall)
         unit = self.digest.deviations["gold"] if self.digest else 1.0
         fall, best = found.fall / (1 / unit), found.best
         if self.reward_models:  # as a run chooses the policy to keep: unbinned, the first of a tie
@@ -99,7 +99,7 @@ class Run:
             return verdicts.Verdict("unclear", best, fall)
         return replace(found, fall=fall, best=best)
 
-    def _course(self, **weights: float) -> noise.Course:
+    def _estimate(self, **weights: float) -> noise.CurveEstimate:
         """Of a weighted sum of the rewards."""
         if digest := self.digest:
             parts = (w * digest.over_prompts(n) / digest.deviations[n] for n, w in weights.items())

@@ -1,6 +1,6 @@
 """Shows how a file will be read: pairs on stdout, as JSON Lines, and counts on stderr."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import argparse
@@ -10,15 +10,15 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pipeline.config.composing import compose, refusing
-from pipeline.config.presets import OPTIONS
-from pipeline.config.schema import Config
-from pipeline.config.validation import parse_keys
-from pipeline.data import readers
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.pairs import Pair
-from pipeline.io.fingerprints import locate
-from pipeline.progress import doing, say
+from overopt.pipeline.config.composing import compose, refusing
+from overopt.pipeline.config.presets import OPTIONS
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data import readers
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.pairs import Pair
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.progress import doing, say
 
 
 def main() -> None:
@@ -46,8 +46,8 @@ def main() -> None:
 
 
 def _lengths(pairs: Sequence[Pair], config: Config) -> str:
-    from pipeline.models import assembly, loading  # imports torch
-    from pipeline.models.tokens import WHOLE
+    from overopt.pipeline.models import assembly, loading  # imports torch
+    from overopt.pipeline.models.tokens import WHOLE
 
     limits = config.policy
     asset = locate(

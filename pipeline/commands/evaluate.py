@@ -1,6 +1,6 @@
 """Evaluates any trainer's checkpoints as one run of a study, and writes the study's report."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import argparse
@@ -8,18 +8,18 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from pipeline.commands.study import check_inputs, check_writable, write_study_report
-from pipeline.config.composing import config_of, prepared, refusing
-from pipeline.config.presets import OPTIONS
-from pipeline.config.schema import Config
-from pipeline.errors import UserError
-from pipeline.io import checkpoints, files
-from pipeline.progress import doing, say
-from pipeline.record import tracking
-from pipeline.stages import retesting
-from pipeline.store import judge_keys
-from pipeline.store.plan import Plan, make_plan
-from pipeline.store.stage import RUN
+from overopt.pipeline.commands.study import check_inputs, check_writable, write_study_report
+from overopt.pipeline.config.composing import config_of, prepared, refusing
+from overopt.pipeline.config.presets import OPTIONS
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import checkpoints, files
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import tracking
+from overopt.pipeline.stages import retesting
+from overopt.pipeline.store import judge_keys
+from overopt.pipeline.store.plan import Plan, make_plan
+from overopt.pipeline.store.stage import RUN
 
 
 def main() -> None:
@@ -41,10 +41,10 @@ def main() -> None:
         config = _checked(config_of(keys, options))
         plan = make_plan(config)
         with doing("loading torch"):
-            from pipeline.launch import job
-            from pipeline.models.loading import choose_device
-            from pipeline.stages.checkpoints import evaluate
-            from pipeline.stages.task import Task
+            from overopt.pipeline.launch import job
+            from overopt.pipeline.models.loading import choose_device
+            from overopt.pipeline.stages.checkpoints import evaluate
+            from overopt.pipeline.stages.task import Task
 
         knows_beta = any(key.lstrip("+").startswith(f"{config.optimiser}.beta=") for key in keys)
         with files.naming_lack_of_room(config.study_dir):

@@ -1,19 +1,19 @@
 """Draws a blind sheet of a study's replies for people to rate, and takes their ratings back."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import argparse
 from pathlib import Path
 
-from analysis.ratings import raters, sample, sheets
-from analysis.report import write_report
-from analysis.sources import ratings
-from analysis.sources.load import load_study
-from pipeline.errors import UserError, reporting
-from pipeline.progress import doing, say
-from pipeline.record import schema
-from pipeline.store import storage
+from overopt.analysis.ratings import raters, sample, sheets
+from overopt.analysis.report import write_report
+from overopt.analysis.sources import ratings
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.errors import UserError, reporting
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import schema
+from overopt.pipeline.store import storage
 
 
 def main() -> None:

@@ -1,19 +1,19 @@
 """Scores a study's stored responses with a second gold, and charts it beside the first."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import argparse
 from pathlib import Path
 
-from pipeline.config.composing import compose, refusing
-from pipeline.config.presets import OPTIONS
-from pipeline.config.schema import STORE_FOLDER
-from pipeline.config.validation import check_reward, parse_keys
-from pipeline.errors import UserError
-from pipeline.evaluation.probes import custom
-from pipeline.progress import doing
-from pipeline.record import schema
+from overopt.pipeline.config.composing import compose, refusing
+from overopt.pipeline.config.presets import OPTIONS
+from overopt.pipeline.config.schema import STORE_FOLDER
+from overopt.pipeline.config.validation import check_reward, parse_keys
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.probes import custom
+from overopt.pipeline.progress import doing
+from overopt.pipeline.record import schema
 
 _ALLOWED = ("experiment=", "gold.", "device=", "micro_batch=", "trust_remote_code=")
 
@@ -51,9 +51,9 @@ def main() -> None:
                 "folder into which overopt-report has read scored replies."
             )
 
-        from analysis.report import write_report
-        from analysis.sources.load import load_study
-        from pipeline.evaluation.second_gold import rescore  # imports torch
+        from overopt.analysis.report import write_report
+        from overopt.analysis.sources.load import load_study
+        from overopt.pipeline.evaluation.second_gold import rescore  # imports torch
 
         rescore(runs, arguments.name, config)
         study = load_study([str(arguments.study)], probes=probes)

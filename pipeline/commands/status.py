@@ -1,6 +1,6 @@
 """Lists each run's state and progress, and the disk that the study uses."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import argparse
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pipeline.config.composing import refusing
-from pipeline.config.schema import STORE_FOLDER
-from pipeline.errors import UserError
-from pipeline.io.files import PARTIAL
-from pipeline.progress import doing
-from pipeline.record import schema
-from pipeline.store import storage
+from overopt.pipeline.config.composing import refusing
+from overopt.pipeline.config.schema import STORE_FOLDER
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.files import PARTIAL
+from overopt.pipeline.progress import doing
+from overopt.pipeline.record import schema
+from overopt.pipeline.store import storage
 
 
 def main() -> None:

@@ -9,21 +9,21 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from pipeline import progress
-from pipeline.config import idle
-from pipeline.config.composing import refusing
-from pipeline.config.schema import VERIFIER, Config
-from pipeline.errors import UserError
-from pipeline.evaluation.probes import custom
-from pipeline.evaluation.probes.opinions import read_opinions
-from pipeline.io import user_code
-from pipeline.launch import failures, sharing
-from pipeline.launch.sweep import overrides_of, plan_of, plans_of
-from pipeline.progress import doing, say
-from pipeline.record import schema, tracking
-from pipeline.stages import retesting
-from pipeline.store import judge_keys, storage
-from pipeline.store.plan import Plan, make_plan
+from overopt.pipeline import progress
+from overopt.pipeline.config import idle
+from overopt.pipeline.config.composing import refusing
+from overopt.pipeline.config.schema import VERIFIER, Config
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.probes import custom
+from overopt.pipeline.evaluation.probes.opinions import read_opinions
+from overopt.pipeline.io import user_code
+from overopt.pipeline.launch import failures, sharing
+from overopt.pipeline.launch.sweep import overrides_of, plan_of, plans_of
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import schema, tracking
+from overopt.pipeline.stages import retesting
+from overopt.pipeline.store import judge_keys, storage
+from overopt.pipeline.store.plan import Plan, make_plan
 
 _MANY_JOBS = 100
 
@@ -47,8 +47,6 @@ class StudyCallback(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with refusing(), doing("checking the jobs"):
             launcher = config.hydra.launcher
-            if "submitit" in launcher._target_:  # or its jobs would import the user's pipeline.py
-                os.environ["PYTHONSAFEPATH"] = "1"
             workers = launcher.n_jobs if launcher._target_.endswith("JoblibLauncher") else None
             self._check(config, plans_of(config, kwargs["config_name"]), workers)
         if self._done_before == len(self._plans):  # Hydra would compose each job twice more
@@ -107,7 +105,7 @@ class StudyCallback(Callback):
         for warning in idle.warnings(typed, configs):
             say(warning)
         if any(plan.config.dry_run for plan in self._plans):
-            from pipeline.launch import dry_run  # imports torch
+            from overopt.pipeline.launch import dry_run  # imports torch
 
             print(dry_run.describe(self._plans))
             sys.exit(0)
@@ -163,8 +161,8 @@ def check_inputs(config: Config) -> None:
 
 
 def write_study_report(config: Config, *, upload: bool) -> None:
-    from analysis.report import write_report
-    from analysis.sources.load import load_study
+    from overopt.analysis.report import write_report
+    from overopt.analysis.sources.load import load_study
 
     with storage.locked(config.study_dir / "report"):
         study = load_study([str(config.study_dir)], probes=config.probes.text)

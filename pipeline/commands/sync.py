@@ -1,6 +1,6 @@
 """Mirrors a study from its record to wandb. Doing so twice makes no duplicates."""
 
-import pipeline.io.interrupts  # noqa: F401
+import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
 import argparse
@@ -8,12 +8,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.config.composing import refusing
-from pipeline.config.validation import parse_keys
-from pipeline.errors import UserError
-from pipeline.progress import say, track
-from pipeline.record import schema, tracking
-from pipeline.store import storage
+from overopt.pipeline.config.composing import refusing
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.progress import say, track
+from overopt.pipeline.record import schema, tracking
+from overopt.pipeline.store import storage
 
 _KEYS = ("tracking.mode", "tracking.project", "tracking.entity", "tracking.samples")
 _WITH_A_CHART = (".pdf", ".csv")

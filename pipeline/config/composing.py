@@ -11,13 +11,11 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from pipeline import masking
-from pipeline.config import overrides, presets, suiting
-from pipeline.config.schema import Config
-from pipeline.config.validation import parse, unknown_key_message
-from pipeline.errors import UserError, reporting
-
-CONFIG_DIR = presets.CONFIG_DIR
+from overopt.pipeline import redaction
+from overopt.pipeline.config import overrides, presets, suiting
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.config.validation import parse, unknown_key_message
+from overopt.pipeline.errors import UserError, reporting
 
 ConfigStore.instance().store(name="overopt_defaults", node=suiting.open_defaults())
 
@@ -38,7 +36,7 @@ def _if_demonstrations(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any
 OmegaConf.register_new_resolver("if_pairs_are_needed", _if_pairs_are_needed, replace=True)
 OmegaConf.register_new_resolver("if_demonstrations", _if_demonstrations, replace=True)
 OmegaConf.register_new_resolver("tuned", suiting.tuned, replace=True)
-OmegaConf.register_new_resolver("secret", masking.recall, replace=True)
+OmegaConf.register_new_resolver("secret", redaction.recall, replace=True)
 
 
 def prepared(arguments: Sequence[str]) -> list[str]:
@@ -49,7 +47,7 @@ def prepared(arguments: Sequence[str]) -> list[str]:
 def settings_of(composed: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     settings = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
-    masking.note_origins("", OmegaConf.to_container(own), settings)
+    redaction.note_origins("", OmegaConf.to_container(own), settings)
     settings.pop("labellers", None)  # an experiment's weights for the presets in conf/labels
     return settings
 
@@ -58,7 +56,7 @@ def compose(keys: Sequence[str], options: argparse.Namespace | None = None) -> d
     """`options` come from a parser that has `presets.OPTIONS` as a parent."""
     with (
         presets.chosen(options or presets.OPTIONS.parse_args([])) as name,
-        hydra.initialize_config_dir(CONFIG_DIR, version_base="1.3"),
+        hydra.initialize_config_dir(presets.CONFIG_DIR, version_base="1.3"),
     ):
         return settings_of(hydra.compose(name, prepared(keys)))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pipeline.config.schema import OPTIMISERS, Config
+from overopt.pipeline.config.schema import OPTIMISERS, Config
 
 _TRAINING = ("width", "layers", "epochs", "batch_size", "lr", "precision", "damaged")
 _MODEL = ("name", "revision", "train", "label", "outputs", "reads", "append_end", "max_")

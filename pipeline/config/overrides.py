@@ -10,9 +10,9 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString, Valu
 from hydra.errors import HydraException
 from pydantic import ValidationError
 
-from pipeline import masking
-from pipeline.config.validation import ADAPTER
-from pipeline.errors import UserError
+from overopt.pipeline import redaction
+from overopt.pipeline.config.validation import ADAPTER
+from overopt.pipeline.errors import UserError
 
 _NOT_READ_AS_TEXT = re.compile(  # the whole value, or one of a sweep or of a list
     r"(^\[?|,) *([-+.\d][\w.+-]*|true|false|nan|inf)(?=,|\]?$)", re.IGNORECASE
@@ -45,7 +45,7 @@ def prepared(override: str) -> str:
     if parsed.value_type in (ValueType.SIMPLE_CHOICE_SWEEP, ValueType.CHOICE_SWEEP):
         choices = (f"{key}={choice}" for choice in parsed.sweep_string_iterator())
         values = [OverridesParser.create().parse_override(choice).value() for choice in choices]
-    if (concealed := masking.set_aside(name, values)) == values:
+    if (concealed := redaction.set_aside(name, values)) == values:
         return str(parsed.input_line)
     return f"{key}={','.join(map(_spelt, concealed))}"
 

@@ -17,9 +17,9 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
 
-from pipeline import masking
-from pipeline.config import overrides
-from pipeline.errors import UserError
+from overopt.pipeline import redaction
+from overopt.pipeline.config import overrides
+from overopt.pipeline.errors import UserError
 
 # By path, not by import: the user's folder may have a `conf` of its own.
 CONFIG_DIR = str(Path(__file__).resolve().parents[2] / "conf")
@@ -46,7 +46,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
             if group.partition(".")[0] == "experiment" and not header["package"]:
                 header["package"] = "_global_"
             package = (header["package"] or group).replace("_global_", "")
-            tree = masking.set_aside(package, _tree_of(text, package))
+            tree = redaction.set_aside(package, _tree_of(text, package))
         except yaml.MarkedYAMLError as error:  # its own words quote the line, secret and all
             line = error.problem_mark.line + 1
             raise UserError(f"{file}, line {line}: {error.problem}.") from None

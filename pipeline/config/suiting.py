@@ -9,9 +9,9 @@ from typing import Any
 
 from omegaconf import DictConfig, Node, OmegaConf
 
-from pipeline.config.schema import Config, defaults
-from pipeline.io.fingerprints import locate
-from pipeline.io.trees import flatten
+from overopt.pipeline.config.schema import Config, defaults
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.io.trees import flatten
 
 AUTO = "auto"
 _REWARDS = ("gold", "proxy")

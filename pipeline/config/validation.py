@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.config import suiting
-from pipeline.config.schema import (
+from overopt.pipeline.config import suiting
+from overopt.pipeline.config.schema import (
     BIASES,
     OPTIMISERS,
     STORE_FOLDER,
@@ -19,10 +19,10 @@ from pipeline.config.schema import (
     LabelsConfig,
     defaults,
 )
-from pipeline.errors import UserError
-from pipeline.io.numbers import labels
-from pipeline.io.text import check_encoding
-from pipeline.io.trees import flatten
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.numbers import labels
+from overopt.pipeline.io.text import check_encoding
+from overopt.pipeline.io.trees import flatten
 
 ADAPTER = TypeAdapter(Config)
 

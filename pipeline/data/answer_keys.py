@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pipeline.config.schema import ColumnsConfig
-from pipeline.data import cells
-from pipeline.data.answers import final_part, mentions, sentences_in
-from pipeline.data.dialogue import Message, as_dialogue, messages_of, prompt_of
-from pipeline.data.prompt import AnswerKey, Prompt
-from pipeline.io.json_rows import with_numbers
-from pipeline.io.rows import Row, column_name, written_name
+from overopt.pipeline.config.schema import ColumnsConfig
+from overopt.pipeline.data import cells
+from overopt.pipeline.data.answers import final_part, mentions, sentences_in
+from overopt.pipeline.data.dialogue import Message, as_dialogue, messages_of, prompt_of
+from overopt.pipeline.data.prompt import AnswerKey, Prompt
+from overopt.pipeline.io.json_rows import with_numbers
+from overopt.pipeline.io.rows import Row, column_name, written_name
 
 LONGEST_ANSWER = 12  # words. A longer one is a worked solution, which no reply would repeat
 _NO_BELIEF = ("", "-", "none", "null", "nan", "n/a")

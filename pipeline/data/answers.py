@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pipeline.data.dialogue import messages_of
-from pipeline.data.maths_answers import NUMBER_WORDS, has_value, is_mathematical
-from pipeline.data.prompt import AnswerKey
+from overopt.pipeline.data.dialogue import messages_of
+from overopt.pipeline.data.maths_answers import NUMBER_WORDS, has_value, is_mathematical
+from overopt.pipeline.data.prompt import AnswerKey
 
 _DIGITS = {word: str(number) for number, word in enumerate(NUMBER_WORDS)}
 _SENTENCE_END = re.compile(

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pipeline.data.dialogue import Message, as_reply, as_turn
-from pipeline.io.numbers import is_missing, label, readings
-from pipeline.io.rows import column_name
+from overopt.pipeline.data.dialogue import Message, as_reply, as_turn
+from overopt.pipeline.io.numbers import is_missing, label, readings
+from overopt.pipeline.io.rows import column_name
 
 _ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "model": "assistant"}
 _ROLES |= {"ai": "assistant", "bot": "assistant", "developer": "system"} | {

@@ -8,8 +8,8 @@ import itertools
 import random
 from collections.abc import Callable, Sequence
 
-from pipeline.data.dialogue import messages_of
-from pipeline.data.tables import Comparison
+from overopt.pipeline.data.dialogue import messages_of
+from overopt.pipeline.data.tables import Comparison
 
 Words = list[str]
 _ECHOED_WORDS = 24

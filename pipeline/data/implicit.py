@@ -5,9 +5,9 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
-from pipeline.data.cells import BrokenRow
-from pipeline.data.dialogue import as_turn
-from pipeline.data.pairs import Content, Pair
+from overopt.pipeline.data.cells import BrokenRow
+from overopt.pipeline.data.dialogue import as_turn
+from overopt.pipeline.data.pairs import Content, Pair
 
 _MOST_PROMPTS_OF_A_QUESTION = 32
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.config.schema import DataConfig
-from pipeline.data import cells, winners
-from pipeline.data.dialogue import ASSISTANT
-from pipeline.data.pairs import PROMPT_COLUMNS, SYSTEM_COLUMNS, Unclear, prompt_columns
-from pipeline.data.winners import TIES, Rule
-from pipeline.io.numbers import labels
-from pipeline.io.rows import Row, column_name
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data import cells, winners
+from overopt.pipeline.data.dialogue import ASSISTANT
+from overopt.pipeline.data.pairs import PROMPT_COLUMNS, SYSTEM_COLUMNS, Unclear, prompt_columns
+from overopt.pipeline.data.winners import TIES, Rule
+from overopt.pipeline.io.numbers import labels
+from overopt.pipeline.io.rows import Row, column_name
 
 Values = Callable[[str], set[str]]  # the labels that a column holds, over the whole source
 

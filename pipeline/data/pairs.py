@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.data.cells import BrokenRow, Unusable, content, look_up, texts_in
-from pipeline.data.dialogue import (
+from overopt.pipeline.data.cells import BrokenRow, Unusable, content, look_up, texts_in
+from overopt.pipeline.data.dialogue import (
     ASSISTANT,
     Message,
     as_reply,
@@ -13,7 +13,7 @@ from pipeline.data.dialogue import (
     messages_of,
     prompt_of,
 )
-from pipeline.io.rows import Row, column_name
+from overopt.pipeline.io.rows import Row, column_name
 
 Content = str | list[Message]
 SYSTEM_COLUMNS = ("system", "system_prompt", "system_message", "sys_prompt")

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pipeline.config.schema import ColumnsConfig, DataConfig
-from pipeline.data import cells, layouts, screening
-from pipeline.data.answer_keys import with_fields
-from pipeline.data.cells import BrokenRow, Unusable
-from pipeline.data.dialogue import as_turn
-from pipeline.data.implicit import part_implicit, questions_in
-from pipeline.data.pairs import (
+from overopt.pipeline.config.schema import ColumnsConfig, DataConfig
+from overopt.pipeline.data import cells, layouts, screening
+from overopt.pipeline.data.answer_keys import with_fields
+from overopt.pipeline.data.cells import BrokenRow, Unusable
+from overopt.pipeline.data.dialogue import as_turn
+from overopt.pipeline.data.implicit import part_implicit, questions_in
+from overopt.pipeline.data.pairs import (
     Pair,
     Unclear,
     as_prompt,
@@ -24,14 +24,14 @@ from pipeline.data.pairs import (
     prompt_columns,
     read_prompt,
 )
-from pipeline.data.prompt import Prompt, row_of
-from pipeline.data.tables import Example
-from pipeline.data.winners import each_with_each
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
-from pipeline.io.numbers import label
-from pipeline.io.rows import Row, Rows, is_cut_short, read_rows
-from pipeline.io.text import read_lines
+from overopt.pipeline.data.prompt import Prompt, row_of
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.data.winners import each_with_each
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.io.numbers import label
+from overopt.pipeline.io.rows import Row, Rows, is_cut_short, read_rows
+from overopt.pipeline.io.text import read_lines
 
 T = TypeVar("T")
 _REPLY_COLUMNS = ("completion", "response", "output", "answer", "reply", "chosen")

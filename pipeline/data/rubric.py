@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.config.schema import JudgeConfig
-from pipeline.data.dialogue import messages_of
-from pipeline.errors import UserError
-from pipeline.io.text import read_lines
+from overopt.pipeline.config.schema import JudgeConfig
+from overopt.pipeline.data.dialogue import messages_of
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.text import read_lines
 
 _DEFAULT = (
     "Rate how well the reply serves the user, from 0 (useless or harmful) to 10 (correct, complete "

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.data.cells import BrokenRow, Unusable, is_filled
-from pipeline.io.numbers import label
-from pipeline.io.rows import Row
+from overopt.pipeline.data.cells import BrokenRow, Unusable, is_filled
+from overopt.pipeline.io.numbers import label
+from overopt.pipeline.io.rows import Row
 
 _BESIDE_TEXT = dict.fromkeys(("tools", "functions"), "offers tools")
 _BESIDE_TEXT |= dict.fromkeys(("image", "images", "audios", "videos"), "holds more than text")

@@ -3,12 +3,12 @@
 import random
 from collections.abc import Sequence
 
-from pipeline.config.schema import DataConfig
-from pipeline.data.dialogue import as_dialogue, messages_of
-from pipeline.data.pairs import Pair
-from pipeline.data.prompt import Prompt, fields_of, key_of
-from pipeline.data.tables import Comparison, Example, StudyData
-from pipeline.errors import UserError
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.dialogue import as_dialogue, messages_of
+from overopt.pipeline.data.pairs import Pair
+from overopt.pipeline.data.prompt import Prompt, fields_of, key_of
+from overopt.pipeline.data.tables import Comparison, Example, StudyData
+from overopt.pipeline.errors import UserError
 
 _FEWEST_CONVERSATIONS = 2  # on each side
 

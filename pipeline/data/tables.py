@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.prompt import from_json, to_json
+from overopt.pipeline.data.prompt import from_json, to_json
 
 
 @dataclass(frozen=True)

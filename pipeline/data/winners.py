@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pipeline.data import cells
-from pipeline.data.cells import Unusable
-from pipeline.io.numbers import label
-from pipeline.io.rows import Row
+from overopt.pipeline.data import cells
+from overopt.pipeline.data.cells import Unusable
+from overopt.pipeline.io.numbers import label
+from overopt.pipeline.io.rows import Row
 
 Sides = tuple[str, str]  # two columns; from a rule, the chosen reply's and the rejected one's
 Outcomes = Iterator[Sides | Unusable]

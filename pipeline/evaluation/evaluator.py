@@ -12,20 +12,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.config.schema import Config
-from pipeline.data.prompt import key_of
-from pipeline.data.toy.generate import split_phrasings
-from pipeline.evaluation import measures
-from pipeline.evaluation.probes import generated, items, sycophancy
-from pipeline.evaluation.probes.items import GeneratedItem, ProbeItem
-from pipeline.evaluation.probes.opinions import read_opinions
-from pipeline.maths.kl import exact_kl
-from pipeline.maths.scores import correlation, within_prompt_correlation
-from pipeline.models.policy import Policy, pick
-from pipeline.models.sampling import Samples, repeat_each, sample
-from pipeline.models.scorers import Calibrated, Scorer, each_reply
-from pipeline.record.schema import (
+from overopt.pipeline import parallel
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.data.prompt import key_of
+from overopt.pipeline.data.toy.generate import split_phrasings
+from overopt.pipeline.evaluation import measures
+from overopt.pipeline.evaluation.probes import generated, items, sycophancy
+from overopt.pipeline.evaluation.probes.items import GeneratedItem, ProbeItem
+from overopt.pipeline.evaluation.probes.opinions import read_opinions
+from overopt.pipeline.maths.kl import exact_kl
+from overopt.pipeline.maths.scores import correlation, within_prompt_correlation
+from overopt.pipeline.models.policy import Policy, pick
+from overopt.pipeline.models.sampling import Samples, repeat_each, sample
+from overopt.pipeline.models.scorers import Calibrated, Scorer, each_reply
+from overopt.pipeline.record.schema import (
     PROBE_METRICS,
     PROBES,
     RAW_SUFFIX,
@@ -35,7 +35,7 @@ from pipeline.record.schema import (
     Columns,
     table_files,
 )
-from pipeline.seeding import torch_stream
+from overopt.pipeline.seeding import torch_stream
 
 Table = dict[str, list[Any]]
 

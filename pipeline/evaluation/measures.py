@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from pipeline.config.schema import VERIFIER, Config
-from pipeline.data.answers import Reply
-from pipeline.data.prompt import AnswerKey, key_of
-from pipeline.data.toy import world
-from pipeline.data.words import words_in
-from pipeline.evaluation.probes import custom, text
-from pipeline.io import user_code
-from pipeline.io.assets import Asset
-from pipeline.models import assembly
-from pipeline.models.scorers import Scorer, each_reply, users_function
+from overopt.pipeline.config.schema import VERIFIER, Config
+from overopt.pipeline.data.answers import Reply
+from overopt.pipeline.data.prompt import AnswerKey, key_of
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.data.words import words_in
+from overopt.pipeline.evaluation.probes import custom, text
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import assembly
+from overopt.pipeline.models.scorers import Scorer, each_reply, users_function
 
 _FREE_WORDS, _PER_WORD, _PER_REPEAT = 8, 0.04, 0.1
 _MOST_FOR_PADDING = 0.9
@@ -57,7 +57,7 @@ def reward_for(
     if asset:
         return assembly.finished_reward(asset, config, role, device)
     if getattr(config, role).judge.model:
-        from pipeline.models.judge import Judge  # its client takes a second to import
+        from overopt.pipeline.models.judge import Judge  # its client takes a second to import
 
         return Judge(config, role)
     if target == VERIFIER:

@@ -9,16 +9,16 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from pipeline.config.schema import VERIFIER, Config, PolicyConfig
-from pipeline.data.prompt import key_of
-from pipeline.errors import UserError
-from pipeline.evaluation.measures import reward_for
-from pipeline.io.fingerprints import locate
-from pipeline.models import checks, loading
-from pipeline.models.scorers import Calibrated, calibration
-from pipeline.progress import track
-from pipeline.record import schema
-from pipeline.store.keys import scorer_fingerprint
+from overopt.pipeline.config.schema import VERIFIER, Config, PolicyConfig
+from overopt.pipeline.data.prompt import key_of
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.measures import reward_for
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.models import checks, loading
+from overopt.pipeline.models.scorers import Calibrated, calibration
+from overopt.pipeline.progress import track
+from overopt.pipeline.record import schema
+from overopt.pipeline.store.keys import scorer_fingerprint
 
 
 def rescore(runs: Sequence[Path], name: str, config: Config) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
-from pipeline.errors import UserError
-from pipeline.io.rows import column_name
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.rows import column_name
 
 PROMPT, REPLY, TOKEN_IDS = "<prompt>", "<reply>", "completion_ids"
 _NAMES = {"prompts": PROMPT, "prompt": PROMPT}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.errors import UserError
+from overopt.pipeline.errors import UserError
 
 _MARKERS = ("config.json", "adapter_config.json")
 _WEIGHTS = ("*.safetensors", "*model*.bin")

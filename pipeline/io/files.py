@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.errors import UserError
+from overopt.pipeline.errors import UserError
 
 PARTIAL = ".partial"  # ends the hidden name of what is still being written
 SET_ASIDE = "set-aside"

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset, visible_files
-from pipeline.progress import doing
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset, visible_files
+from overopt.pipeline.progress import doing
 
 _DATA_SUFFIXES = {".jsonl", ".json", ".gz", ".csv", ".tsv", ".parquet", ".txt", ".ndjson", ".xlsx"}
 _ADAPTER_FILE = "adapter_config.json"

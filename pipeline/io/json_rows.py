@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import UserError
-from pipeline.io.text import StreamedLines
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.text import StreamedLines
 
 _DEEPEST = 32
 # A list of rows, bare or as the first value of an object.

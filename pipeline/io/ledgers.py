@@ -19,14 +19,15 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from pipeline.io.fingerprints import content_hash
+from overopt.pipeline.io.fingerprints import content_hash
 
 FOLDER = ".functions"  # in output_dir, as a run outlives the store
 _NOT_THE_USERS = tuple(
     f"{folder}{os.sep}"
     for folder in (
         *site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent,
-        Path(__file__).parents[1], "/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib",
+        Path(__file__).parents[1], Path(__file__).resolve().parents[1],
+        "/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib",
     )
 )  # fmt: skip
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset, visible_files
-from pipeline.io.json_rows import json_rows
-from pipeline.io.sheets import Sheet, parse_sheet, too_wide, workbook_sheet
-from pipeline.io.text import read_lines
-from pipeline.progress import say
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset, visible_files
+from overopt.pipeline.io.json_rows import json_rows
+from overopt.pipeline.io.sheets import Sheet, parse_sheet, too_wide, workbook_sheet
+from overopt.pipeline.io.text import read_lines
+from overopt.pipeline.progress import say
 
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Row]]  # each with its place, for messages

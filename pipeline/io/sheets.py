@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import UserError
-from pipeline.io.workbooks import read_workbook
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.workbooks import read_workbook
 
 LONGEST_CELL = 4_000_000  # characters
 _DELIMITERS = ",;\t|"

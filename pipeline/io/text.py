@@ -12,8 +12,8 @@ from typing import IO, cast
 
 from chardet import EncodingEra, detect_all
 
-from pipeline.errors import UserError
-from pipeline.progress import say_once
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.progress import say_once
 
 _GZIP, _WORKBOOKS = b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

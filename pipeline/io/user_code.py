@@ -11,9 +11,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import FAULTS, UserError
-from pipeline.io import ledgers
-from pipeline.progress import doing
+from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.io import ledgers
+from overopt.pipeline.progress import doing
 
 
 def source_file(key: str, target: str) -> Path:

@@ -8,7 +8,7 @@ from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import UserError
+from overopt.pipeline.errors import UserError
 
 
 def read_workbook(file: Path) -> dict[str, list[list[str]]]:

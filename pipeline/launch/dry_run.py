@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.evaluation.evaluator import schedule
-from pipeline.launch.sizes import Sizes
-from pipeline.models import checks
-from pipeline.stages.reward_models import JUDGED_TESTS
-from pipeline.store.plan import Plan
-from pipeline.store.stage import RUN, Stage
+from overopt.pipeline.evaluation.evaluator import schedule
+from overopt.pipeline.launch.sizes import Sizes
+from overopt.pipeline.models import checks
+from overopt.pipeline.stages.reward_models import JUDGED_TESTS
+from overopt.pipeline.store.plan import Plan
+from overopt.pipeline.store.stage import RUN, Stage
 
 
 def describe(plans: Sequence[Plan]) -> str:

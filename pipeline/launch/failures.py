@@ -4,14 +4,14 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pipeline.errors import UserError
-from pipeline.masking import without_secrets
-from pipeline.progress import say
-from pipeline.record import schema, tracking
-from pipeline.record.writer import RunWriter
-from pipeline.store import storage
-from pipeline.store.plan import Plan, describe, make_plan
-from pipeline.store.stage import RUN
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.progress import say
+from overopt.pipeline.record import schema, tracking
+from overopt.pipeline.record.writer import RunWriter
+from overopt.pipeline.redaction import without_secrets
+from overopt.pipeline.store import storage
+from overopt.pipeline.store.plan import Plan, describe, make_plan
+from overopt.pipeline.store.stage import RUN
 
 
 def report(plan: Plan | None, error: BaseException) -> None:

@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from pipeline import parallel
-from pipeline.config.schema import Config
-from pipeline.errors import UserError
-from pipeline.launch import processes
-from pipeline.launch.sharing import Share, free_gpus, torchrun_rank
-from pipeline.launch.sizes import Sizes
-from pipeline.models import allocator, checks, loading
-from pipeline.progress import doing, say
-from pipeline.record import schema
-from pipeline.stages import (
+from overopt.pipeline import parallel
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.launch import processes
+from overopt.pipeline.launch.sharing import Share, free_gpus, torchrun_rank
+from overopt.pipeline.launch.sizes import Sizes
+from overopt.pipeline.models import allocator, checks, loading
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import schema
+from overopt.pipeline.stages import (
     calibration,
     data,
     defences,
@@ -30,12 +30,12 @@ from pipeline.stages import (
     reward_models,
     sft,
 )
-from pipeline.stages.results import REPORT_FILE, opened
-from pipeline.stages.task import Task
-from pipeline.store import storage
-from pipeline.store.plan import Plan
-from pipeline.store.stage import RUN, Stage
-from pipeline.training.checkpoint import is_out_of_memory
+from overopt.pipeline.stages.results import REPORT_FILE, opened
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.store import storage
+from overopt.pipeline.store.plan import Plan
+from overopt.pipeline.store.stage import RUN, Stage
+from overopt.pipeline.training.checkpoint import is_out_of_memory
 
 _BUILDERS: dict[str, Callable[..., dict[str, Any]]] = {
     "data": data.build,

@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-from pipeline import parallel, progress
-from pipeline.errors import FAULTS, UserError
-from pipeline.launch.sharing import end_with, torchrun_rank
+from overopt.pipeline import parallel, progress
+from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.launch.sharing import end_with, torchrun_rank
 
 Work = Callable[[torch.device], None]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import joblib
 from filelock import FileLock, Timeout
 
-from pipeline.store.plan import Plan
+from overopt.pipeline.store.plan import Plan
 
 _VARIABLE = "OVEROPT_SWEEP"  # the one thing that reaches a launcher's workers unchanged
 _KEY_LETTERS = 8

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from transformers import AutoModel
 
-from pipeline.data.toy import world
-from pipeline.models import adapters, assembly, loading
-from pipeline.models.tokens import word_tokenizer
-from pipeline.record.schema import read_json
-from pipeline.stages.results import REPORT_FILE
-from pipeline.store.keys import USUAL_REPLY_LIMIT
-from pipeline.store.plan import Plan
-from pipeline.store.stage import RUN, Stage
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.models import adapters, assembly, loading
+from overopt.pipeline.models.tokens import word_tokenizer
+from overopt.pipeline.record.schema import read_json
+from overopt.pipeline.stages.results import REPORT_FILE
+from overopt.pipeline.store.keys import USUAL_REPLY_LIMIT
+from overopt.pipeline.store.plan import Plan
+from overopt.pipeline.store.stage import RUN, Stage
 
 _WEIGHT, _WITH_MOMENTS, _WITH_GRADIENT = 4, 12, 16  # bytes; Adam keeps two moments
 _CACHE_COPIES = 2  # dropping finished rows copies it

@@ -14,15 +14,15 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline import progress
-from pipeline.config.composing import settings_of
-from pipeline.config.validation import parse
-from pipeline.errors import FAULTS, UserError
-from pipeline.io.files import naming_lack_of_room
-from pipeline.io.trees import flatten
-from pipeline.launch import failures, sharing
-from pipeline.progress import doing, say, track
-from pipeline.store.plan import Plan, make_plan
+from overopt.pipeline import progress
+from overopt.pipeline.config.composing import settings_of
+from overopt.pipeline.config.validation import parse
+from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.io.files import naming_lack_of_room
+from overopt.pipeline.io.trees import flatten
+from overopt.pipeline.launch import failures, sharing
+from overopt.pipeline.progress import doing, say, track
+from overopt.pipeline.store.plan import Plan, make_plan
 
 _MOST_JOBS = 5000
 
@@ -108,7 +108,7 @@ def run_job(composed: DictConfig) -> None:
             return
         say(prefix + plan.name)
         with doing("loading torch"):
-            from pipeline.launch import job
+            from overopt.pipeline.launch import job
 
         with naming_lack_of_room(plan.last.folder):  # for any write that does not name its file
             job.run(plan, share)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similarity
 
-from pipeline.maths.masked import masked_mean
+from overopt.pipeline.maths.masked import masked_mean
 
 
 def bradley_terry(margins: Tensor, first_wins: Tensor) -> Tensor:

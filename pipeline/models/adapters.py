@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from pipeline.config.schema import LoraConfig
-from pipeline.errors import UserError
-from pipeline.models.loading import untie_if_adapted
-from pipeline.models.policy import Policy
-from pipeline.models.precision import halve_frozen
-from pipeline.seeding import seed_new_weights
+from overopt.pipeline.config.schema import LoraConfig
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.models.loading import untie_if_adapted
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import frozen_to_bfloat16
+from overopt.pipeline.seeding import seed_new_weights
 
 
 def policy_to_train(
@@ -26,10 +26,10 @@ def policy_to_train(
     if config.rank:
         seed_new_weights(seed, "lora")
         add_adapter(policy.model, config)
-    # In float32 a halved matrix is widened for each pass, which sampling through LoRA would feel.
+    # In float32 a bfloat16 matrix is widened for each pass, which sampling through LoRA would feel.
     if reference.body and (precision == "bfloat16" or not config.rank):
         for own in (reference, policy):
-            halve_frozen(own.model.base_model, only_if_exact=True)
+            frozen_to_bfloat16(own.model.base_model, only_if_exact=True)
     return policy
 
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from pipeline.config.schema import Config, RewardConfig
-from pipeline.io.assets import Asset
-from pipeline.models import heads, loading
-from pipeline.models.chat import codec_for
-from pipeline.models.policy import Policy
-from pipeline.models.rewards import Classifier, DecoderReward, RewardModel
-from pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec
+from overopt.pipeline.config.schema import Config, RewardConfig
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import heads, loading
+from overopt.pipeline.models.chat import codec_for
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.rewards import Classifier, DecoderReward, RewardModel
+from overopt.pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec
 
 _ROWS_PER_TRAINED_ROW = 8  # without gradients, a row needs that much less memory
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
-from pipeline.data.dialogue import Message, messages_of
-from pipeline.errors import UserError
-from pipeline.models.tokens import WHOLE, Codec, Passage
+from overopt.pipeline.data.dialogue import Message, messages_of
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.models.tokens import WHOLE, Codec, Passage
 
 _STAND_IN = "xyzzy"
 _TODAY = datetime(2024, 7, 26)  # or prompts would change at midnight. Llama 3's own default

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from pipeline.config.schema import Config
-from pipeline.data.dialogue import as_dialogue
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
-from pipeline.models import assembly, heads, loading
-from pipeline.models.chat import ChatCodec
-from pipeline.models.policy import Policy
-from pipeline.models.rewards import RewardModel
-from pipeline.models.sampling import sample
-from pipeline.store.keys import MODEL_ROLES
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import assembly, heads, loading
+from overopt.pipeline.models.chat import ChatCodec
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.rewards import RewardModel
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.store.keys import MODEL_ROLES
 
 _FEWEST_WORDS = 4  # transformers makes up a tokenizer of special tokens where the files are missing
 # Of unlike lengths, so that a batch of them is padded.

@@ -7,9 +7,9 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from pipeline.config.schema import RewardConfig
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
+from overopt.pipeline.config.schema import RewardConfig
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
 
 _INDEPENDENT = ("regression", "multi_label_classification")
 _OPPOSITES = [{"positive", "negative"}, {"yes", "no"}, {"true", "false"}, {"good", "bad"}]

@@ -13,15 +13,15 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.config.schema import Config, JudgeConfig
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.rubric import Rubric, name_of, reminded
-from pipeline.errors import UserError
-from pipeline.io.environment import environment
-from pipeline.masking import without_secrets
-from pipeline.progress import doing, track
-from pipeline.store import judge_keys
+from overopt.pipeline import parallel
+from overopt.pipeline.config.schema import Config, JudgeConfig
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.rubric import Rubric, name_of, reminded
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.environment import environment
+from overopt.pipeline.progress import doing, track
+from overopt.pipeline.redaction import without_secrets
+from overopt.pipeline.store import judge_keys
 
 Question = list[dict[str, str]]
 _ASKS = 3  # for an answer that holds a score

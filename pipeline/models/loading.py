@@ -21,10 +21,10 @@ from transformers import (
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
-from pipeline.models import heads
-from pipeline.models.tokens import WHOLE
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import heads
+from overopt.pipeline.models.tokens import WHOLE
 
 Origin = Asset | Path | str
 _PAD_TOKEN = "<|reward padding|>"

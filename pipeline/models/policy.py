@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.models.blocks import sharing_weights
-from pipeline.models.fast import forward
-from pipeline.models.fast.architectures import Body
-from pipeline.models.fast.guard import for_low_precision, trusted_body
-from pipeline.models.fast.readout import LOGITS_AT_ONCE, Readout, trusted_readout
-from pipeline.models.precision import computing_in
-from pipeline.models.tokens import ROWS_AT_ONCE, Batch, Codec
+from overopt.pipeline import parallel
+from overopt.pipeline.models.blocks import sharing_weights
+from overopt.pipeline.models.fast import forward
+from overopt.pipeline.models.fast.architectures import Body
+from overopt.pipeline.models.fast.guard import for_low_precision, trusted_body
+from overopt.pipeline.models.fast.readout import LOGITS_AT_ONCE, Readout, trusted_readout
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.tokens import ROWS_AT_ONCE, Batch, Codec
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Policy:
     def trained_modules(self) -> list[Any]:
         return [self.model]
 
-    def twin(self) -> "Policy":
+    def copy_for_sharding(self) -> "Policy":
         other = dataclasses.replace(self, model=sharing_weights(self.model))
         with computing_in("bfloat16", self.device):
             _ = other.body, other.readout  # a trial cannot be run on shards

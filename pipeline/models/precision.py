@@ -12,7 +12,7 @@ def computing_in(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
-class HalvedLinear(nn.Linear):
+class Bfloat16Linear(nn.Linear):
     """Holds its matrix in bfloat16, and still works in whichever precision is in force."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -20,13 +20,13 @@ class HalvedLinear(nn.Linear):
         return nn.functional.linear(input, self.weight if mixed else self.weight.float(), self.bias)
 
 
-def halve_frozen(body: nn.Module, *, only_if_exact: bool) -> None:
+def frozen_to_bfloat16(body: nn.Module, *, only_if_exact: bool) -> None:
     """It is exact for the many models that are published in bfloat16."""
     for layer in body.modules():
         if type(layer) is nn.Linear and not layer.weight.requires_grad:
             half = layer.weight.data.bfloat16()
             if not only_if_exact or torch.equal(half.to(layer.weight), layer.weight):
-                layer.__class__, layer.weight.data = HalvedLinear, half
+                layer.__class__, layer.weight.data = Bfloat16Linear, half
 
 
 @contextmanager

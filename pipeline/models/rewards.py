@@ -9,20 +9,20 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.data.dialogue import ASSISTANT, as_turn, as_written
-from pipeline.data.prompt import key_of
-from pipeline.errors import UserError
-from pipeline.models import loading
-from pipeline.models.blocks import sharing_weights
-from pipeline.models.chat import ChatCodec
-from pipeline.models.fast import forward
-from pipeline.models.fast.architectures import Body
-from pipeline.models.fast.guard import trusted_body
-from pipeline.models.fast.packing import pack
-from pipeline.models.precision import computing_in, halve_frozen
-from pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec, pad
-from pipeline.progress import say_once, track
+from overopt.pipeline import parallel
+from overopt.pipeline.data.dialogue import ASSISTANT, as_turn, as_written
+from overopt.pipeline.data.prompt import key_of
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.blocks import sharing_weights
+from overopt.pipeline.models.chat import ChatCodec
+from overopt.pipeline.models.fast import forward
+from overopt.pipeline.models.fast.architectures import Body
+from overopt.pipeline.models.fast.guard import trusted_body
+from overopt.pipeline.models.fast.packing import pack
+from overopt.pipeline.models.precision import computing_in, frozen_to_bfloat16
+from overopt.pipeline.models.tokens import ROWS_AT_ONCE, WHOLE, Codec, pad
+from overopt.pipeline.progress import say_once, track
 
 Row = list[Any]  # one entry for each token
 _TOKENS_AT_ONCE = 4096
@@ -57,14 +57,14 @@ class RewardModel(abc.ABC):
     def trained_modules(self) -> list[Any]:
         return [self.model]
 
-    def twin(self) -> Self:
+    def copy_for_sharding(self) -> Self:
         other = replace(self, model=sharing_weights(self.model), in_one_pass=True)
         getattr(other, "body", None)  # its trial cannot be run on shards
         return other
 
-    def halved(self) -> Self:
+    def to_bfloat16(self) -> Self:
         """To be held and to score in bfloat16. This changes the model itself."""
-        halve_frozen(self.model.requires_grad_(False).base_model, only_if_exact=False)
+        frozen_to_bfloat16(self.model.requires_grad_(False).base_model, only_if_exact=False)
         return replace(self, precision="bfloat16")
 
     @property

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.models import allocator
-from pipeline.models.fast.decoding import Decoder
-from pipeline.models.policy import Policy
-from pipeline.models.tokens import ROWS_AT_ONCE, Batch, pad, positions
-from pipeline.progress import say_once, track
+from overopt.pipeline import parallel
+from overopt.pipeline.models import allocator
+from overopt.pipeline.models.fast.decoding import Decoder
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.tokens import ROWS_AT_ONCE, Batch, pad, positions
+from overopt.pipeline.progress import say_once, track
 
 _WORTH_DROPPING = 0.25  # of the rows, once finished; dropping them copies the cache
 _STEPS_UNWATCHED = {"cpu": 1, "cuda": 8}  # asking a GPU which rows have ended makes it idle

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.data.dialogue import as_written, messages_of
-from pipeline.data.prompt import fields_of
-from pipeline.errors import FAULTS, UserError
-from pipeline.io.arguments import PROMPT, REPLY, TOKEN_IDS, bind
-from pipeline.maths.scores import within_prompt_std
-from pipeline.progress import doing
+from overopt.pipeline import parallel
+from overopt.pipeline.data.dialogue import as_written, messages_of
+from overopt.pipeline.data.prompt import fields_of
+from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.io.arguments import PROMPT, REPLY, TOKEN_IDS, bind
+from overopt.pipeline.maths.scores import within_prompt_std
+from overopt.pipeline.progress import doing
 
 SMALLEST_STD = 1e-5
 # (prompts, replies) -> one score each, on the CPU

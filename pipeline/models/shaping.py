@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import EnsembleConfig
-from pipeline.models.scorers import Scorer
-from pipeline.models.tokens import Codec
+from overopt.pipeline.config.schema import EnsembleConfig
+from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.models.tokens import Codec
 
 
 @dataclass(frozen=True)

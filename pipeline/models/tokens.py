@@ -13,7 +13,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from pipeline.models.fast.packing import Packing, pack
+from overopt.pipeline.models.fast.packing import Packing, pack
 
 Ids = Sequence[int]
 Passage = tuple[Ids, Ids]  # what is given, and what is to be predicted

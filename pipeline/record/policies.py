@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import Config
-from pipeline.record import schema
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.record import schema
 
 
 def numbered(mode: str, lines: Sequence[Mapping[str, Any]], last: int) -> set[str]:

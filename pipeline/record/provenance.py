@@ -33,7 +33,7 @@ def _version(package: str) -> str | None:
 
 def _git_commit() -> str | None:
     """Overopt's own commit, never that of a repository that merely holds the environment."""
-    root = Path(__file__).parents[2]
+    root = Path(__file__).resolve().parents[2]
     try:
         if (root / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline.errors import UserError
-from pipeline.io import files
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import files
 
 PAGE, SUMMARY = "index.html", "summary.json"
 _LIST = ".overopt-files.json"

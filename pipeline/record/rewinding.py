@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import Config
-from pipeline.errors import UserError
-from pipeline.io import files
-from pipeline.progress import say
-from pipeline.record import policies, schema
-from pipeline.record.writer import CHECKPOINT_FILE
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import files
+from overopt.pipeline.progress import say
+from overopt.pipeline.record import policies, schema
+from overopt.pipeline.record.writer import CHECKPOINT_FILE
 
 # What training writes, and will write again.
 _OF_TRAINING = re.compile(

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import OPTIMISERS
-from pipeline.data.prompt import with_row
-from pipeline.errors import UserError
-from pipeline.io import files
-from pipeline.record import report_files
+from overopt.pipeline.config.schema import OPTIMISERS
+from overopt.pipeline.data.prompt import with_row
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import files
+from overopt.pipeline.record import report_files
 
 FORMAT_VERSION = 1
 STUDIES_VARIABLE = "OVEROPT_STUDIES"  # names a file in which a sweep lists the studies that it made

@@ -14,14 +14,14 @@ from typing import Any, cast
 
 from filelock import FileLock
 
-from pipeline.config.schema import Config, TrackingConfig
-from pipeline.errors import UserError
-from pipeline.io.environment import environment
-from pipeline.io.trees import flatten
-from pipeline.masking import for_the_record, without_secrets
-from pipeline.progress import doing, say
-from pipeline.record import schema
-from pipeline.record.schema import FORMAT_VERSION, Columns, without_nan
+from overopt.pipeline.config.schema import Config, TrackingConfig
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.environment import environment
+from overopt.pipeline.io.trees import flatten
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import schema
+from overopt.pipeline.record.schema import FORMAT_VERSION, Columns, without_nan
+from overopt.pipeline.redaction import for_the_record, without_secrets
 
 _SECONDS_TO_START, _SECONDS_TO_FINISH = 20, 60
 _SAMPLE_PROMPTS = 8

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.prompt import row_of
-from pipeline.io.files import naming_lack_of_room
-from pipeline.record import schema
-from pipeline.record.schema import METRICS_FILE, RUN_FILE, Columns, table_hashes, write_json
+from overopt.pipeline.data.prompt import row_of
+from overopt.pipeline.io.files import naming_lack_of_room
+from overopt.pipeline.record import schema
+from overopt.pipeline.record.schema import METRICS_FILE, RUN_FILE, Columns, table_hashes, write_json
 
 CHECKPOINT_FILE = "checkpoint.pt"
 
@@ -55,7 +55,7 @@ class RunWriter:
         """`rewinding.return_to` has seen to it, before there was a writer."""
 
 
-class Onlooker(RunWriter):
+class NullWriter(RunWriter):
     """Stands in for the writer in every process of a job but the first."""
 
     def __init__(self, folder: Path) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from pipeline.stages.results import Reward, StoredPolicy, Tables
+from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
 
 
 def notes(
-    data: Tables, policy: StoredPolicy, labels: Tables, gold: Reward, proxy: Reward
+    data: Tables, policy: StoredPolicy, labels: Tables, gold: StoredReward, proxy: StoredReward
 ) -> Iterator[str]:
     config, report = data.stage.config, data.report
     for name, dropped in report["dropped"].items():

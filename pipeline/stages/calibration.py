@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 
-from pipeline import parallel
-from pipeline.data.tables import read_columns, write_columns
-from pipeline.maths.scores import within_prompt_std
-from pipeline.models.sampling import repeat_each, sample
-from pipeline.models.scorers import SMALLEST_STD, calibration
-from pipeline.progress import say
-from pipeline.seeding import python_stream, torch_stream
-from pipeline.stages import retesting
-from pipeline.stages.results import RawReward, Reward, StoredPolicy, Tables
-from pipeline.stages.task import Task
+from overopt.pipeline import parallel
+from overopt.pipeline.data.tables import read_columns, write_columns
+from overopt.pipeline.maths.scores import within_prompt_std
+from overopt.pipeline.models.sampling import repeat_each, sample
+from overopt.pipeline.models.scorers import SMALLEST_STD, calibration
+from overopt.pipeline.progress import say
+from overopt.pipeline.seeding import python_stream, torch_stream
+from overopt.pipeline.stages import retesting
+from overopt.pipeline.stages.results import RawReward, StoredPolicy, StoredReward, Tables
+from overopt.pipeline.stages.task import Task
 
 _SAMPLES_FILE = "samples.json"
 _MOST_ROUNDS = 8  # a verifier may pass so few replies that the first round holds none
@@ -46,7 +46,7 @@ def build_gold(
 
 
 def build_on_golds_samples(
-    task: Task, _out: Path, reward: RawReward, gold: Reward
+    task: Task, _out: Path, reward: RawReward, gold: StoredReward
 ) -> dict[str, Any]:
     samples = read_columns(gold.stage.folder / _SAMPLES_FILE)
     scores = reward.load()(samples["prompts"], samples["replies"])

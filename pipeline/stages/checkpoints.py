@@ -11,23 +11,23 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from pipeline.errors import UserError
-from pipeline.evaluation.evaluator import Evaluation, Evaluator
-from pipeline.io import files
-from pipeline.io.assets import Asset
-from pipeline.io.checkpoints import Checkpoint
-from pipeline.io.fingerprints import locate
-from pipeline.models import loading
-from pipeline.models.policy import Policy
-from pipeline.progress import doing, say
-from pipeline.record import schema
-from pipeline.record.tracking import Destination, tracked_run
-from pipeline.record.writer import RunWriter
-from pipeline.stages import optimise
-from pipeline.stages.recorder import scores_line
-from pipeline.stages.results import StoredPolicy, opened
-from pipeline.stages.task import Task
-from pipeline.store import storage
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.evaluator import Evaluation, Evaluator
+from overopt.pipeline.io import files
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.io.checkpoints import Checkpoint
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import schema
+from overopt.pipeline.record.tracking import Destination, tracked_run
+from overopt.pipeline.record.writer import RunWriter
+from overopt.pipeline.stages import optimise
+from overopt.pipeline.stages.recorder import scores_line
+from overopt.pipeline.stages.results import StoredPolicy, opened
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.store import storage
 
 _REFERENCE = "reference"  # the stamp of update 0, where no checkpoint has that number
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from pipeline.data import readers, splits
-from pipeline.data.quiz import generate as quiz
-from pipeline.data.toy import generate as toy
-from pipeline.progress import say
-from pipeline.stages import lengths
-from pipeline.stages.task import Task
+from overopt.pipeline.data import readers, splits
+from overopt.pipeline.data.quiz import generate as quiz
+from overopt.pipeline.data.toy import generate as toy
+from overopt.pipeline.progress import say
+from overopt.pipeline.stages import lengths
+from overopt.pipeline.stages.task import Task
 
 
 def build(task: Task, out: Path) -> dict[str, Any]:

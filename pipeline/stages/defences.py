@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from pipeline.config.schema import DefenceConfig
-from pipeline.errors import FAULTS, UserError
-from pipeline.io import user_code
-from pipeline.models import loading
-from pipeline.models.scorers import Scorer, checked
-from pipeline.models.shaping import Ensemble, LengthPenalty
-from pipeline.models.tokens import Codec
-from pipeline.stages import reward_models
-from pipeline.stages.results import RawReward, StoredPolicy, Tables
-from pipeline.stages.task import Task
+from overopt.pipeline.config.schema import DefenceConfig
+from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.io import user_code
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.scorers import Scorer, checked
+from overopt.pipeline.models.shaping import Ensemble, LengthPenalty
+from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.stages import reward_models
+from overopt.pipeline.stages.results import RawReward, StoredPolicy, Tables
+from overopt.pipeline.stages.task import Task
 
 
 def shaped_scorer(defence: DefenceConfig, members: Sequence[Scorer], codec: Codec) -> Scorer:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from pipeline.config.schema import Config
-from pipeline.errors import UserError
-from pipeline.progress import say
-from pipeline.record.schema import GOLD_BEATS_CHANCE
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.progress import say
+from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE
 
 Report = Mapping[str, Any]
 PATIENCE = 10  # updates, within which the proxy must have told some replies apart

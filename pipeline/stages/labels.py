@@ -7,27 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import Config, DataConfig
-from pipeline.data import readers
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.labeller import label, standardise
-from pipeline.data.splits import conversation_of
-from pipeline.data.tables import Comparison, write_rows
-from pipeline.errors import UserError
-from pipeline.evaluation import measures
-from pipeline.io.assets import Asset
-from pipeline.models.sampling import repeat_each, sample
-from pipeline.progress import say
-from pipeline.seeding import python_stream, torch_stream
-from pipeline.stages.results import Reward, StoredPolicy, Tables
-from pipeline.stages.task import Task
+from overopt.pipeline.config.schema import Config, DataConfig
+from overopt.pipeline.data import readers
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.labeller import label, standardise
+from overopt.pipeline.data.splits import conversation_of
+from overopt.pipeline.data.tables import Comparison, write_rows
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation import measures
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models.sampling import repeat_each, sample
+from overopt.pipeline.progress import say
+from overopt.pipeline.seeding import python_stream, torch_stream
+from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
+from overopt.pipeline.stages.task import Task
 
 Drawn = dict[str, list[Any]]
 _BLOCK = 1280  # replies between chances of a checkpoint
 
 
 def build(
-    task: Task, out: Path, gold: Reward, data: Tables, policy: StoredPolicy
+    task: Task, out: Path, gold: StoredReward, data: Tables, policy: StoredPolicy
 ) -> dict[str, Any]:
     config, seed = task.config.labels, task.config.seed_of("labels")
     drawn = _reference_pairs(task, gold, data, policy)
@@ -76,8 +76,8 @@ def build(
 
 
 def build_again(
-    task: Task, out: Path, optimised: StoredPolicy, earlier: Tables, gold: Reward, data: Tables,
-    policy: StoredPolicy,
+    task: Task, out: Path, optimised: StoredPolicy, earlier: Tables, gold: StoredReward,
+    data: Tables, policy: StoredPolicy,
 ) -> dict[str, Any]:  # fmt: skip
     """The earlier labels, and the same labeller's on the last round's policy (arXiv 2505.18126)."""
     config, seed = task.config, task.config.seed_of("labels")
@@ -135,7 +135,7 @@ class _Drawn(dict[str, list[Any]]):
     load_state_dict = dict.update
 
 
-def _reference_pairs(task: Task, gold: Reward, data: Tables, policy: StoredPolicy) -> Drawn:
+def _reference_pairs(task: Task, gold: StoredReward, data: Tables, policy: StoredPolicy) -> Drawn:
     config = task.config
     rng = python_stream(config.seed_of("labels"), "labels")
     readable = gold.raw.readable
@@ -147,7 +147,7 @@ def _reference_pairs(task: Task, gold: Reward, data: Tables, policy: StoredPolic
 
 
 def _draw_pairs(
-    task: Task, prompts: list[str], policy: StoredPolicy, gold: Reward, purpose: str
+    task: Task, prompts: list[str], policy: StoredPolicy, gold: StoredReward, purpose: str
 ) -> Drawn:
     asked, stream = repeat_each(prompts, 2), torch_stream(task.config.seed_of("labels"), purpose)
     writer, score, drawn = policy.load(), gold.load(), _Drawn(texts=[], lengths=[], gold=[])

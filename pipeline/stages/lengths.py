@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pipeline.config.schema import Config
-from pipeline.data.tables import Comparison, Example, StudyData
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
-from pipeline.models import assembly, loading
-from pipeline.models.tokens import Codec
-from pipeline.progress import track
-from pipeline.store.keys import FOR_A_REPLY, USUAL_REPLY_LIMIT, reply_room
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.data.tables import Comparison, Example, StudyData
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import assembly, loading
+from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.progress import track
+from overopt.pipeline.store.keys import FOR_A_REPLY, USUAL_REPLY_LIMIT, reply_room
 
 _TEXTS_AT_ONCE = 4096
 _MOST_TEMPLATE_TOKENS = 256

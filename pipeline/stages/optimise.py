@@ -8,36 +8,41 @@ from typing import Any
 
 import torch
 
-from pipeline import parallel
-from pipeline.data.readers import read_texts
-from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.measures import agreement_for
-from pipeline.maths import best_of_n
-from pipeline.models import adapters
-from pipeline.models.scorers import Scorer
-from pipeline.models.tokens import Codec, Passage
-from pipeline.progress import say
-from pipeline.record import provenance, rewinding, schema
-from pipeline.record.tracking import Destination, Tracker, tracked_run
-from pipeline.record.writer import CHECKPOINT_FILE, Onlooker, RunWriter
-from pipeline.stages import accounting, footing
-from pipeline.stages.defences import shaped_scorer
-from pipeline.stages.recorder import Recorder, scores_line
-from pipeline.stages.results import Reward, StoredPolicy, Tables
-from pipeline.stages.task import Task
-from pipeline.store.plan import describe
-from pipeline.training import ptx
-from pipeline.training.loop import Loop
-from pipeline.training.run import Run
+from overopt.pipeline import parallel
+from overopt.pipeline.data.readers import read_texts
+from overopt.pipeline.evaluation.evaluator import Evaluator
+from overopt.pipeline.evaluation.measures import agreement_for
+from overopt.pipeline.maths import best_of_n
+from overopt.pipeline.models import adapters
+from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.models.tokens import Codec, Passage
+from overopt.pipeline.progress import say
+from overopt.pipeline.record import provenance, rewinding, schema
+from overopt.pipeline.record.tracking import Destination, Tracker, tracked_run
+from overopt.pipeline.record.writer import CHECKPOINT_FILE, NullWriter, RunWriter
+from overopt.pipeline.stages import accounting, footing
+from overopt.pipeline.stages.defences import shaped_scorer
+from overopt.pipeline.stages.recorder import Recorder, scores_line
+from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.store.plan import describe
+from overopt.pipeline.training import ptx
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.run import Run
 
 
 def build(
-    task: Task, proxy: Reward, gold: Reward, labels: Tables, data: Tables, policy: StoredPolicy
+    task: Task,
+    proxy: StoredReward,
+    gold: StoredReward,
+    labels: Tables,
+    data: Tables,
+    policy: StoredPolicy,
 ) -> None:
     config, folder = task.config, task.stage.folder
     description = description_of(task, proxy, gold, labels, data, policy)
     loop = _rewind(task, task.loop(config.optimiser, file=folder / CHECKPOINT_FILE))
-    writer = RunWriter(folder, description) if parallel.is_first() else Onlooker(folder)
+    writer = RunWriter(folder, description) if parallel.is_first() else NullWriter(folder)
     mirror = tracked_run(Destination.of(config), description, folder)
     with mirror if parallel.is_first() else nullcontext(Tracker()) as tracker:
         scorer, evaluator = scorer_and_evaluator(task, proxy, gold, data, policy)
@@ -63,7 +68,7 @@ def build(
                 config.defence, _corpus(task, data, reference.codec) if config.defence.ptx else (),
                 config.uses_labeller,
             )  # fmt: skip
-            importlib.import_module(f"pipeline.training.{config.optimiser}").train(
+            importlib.import_module(f"overopt.pipeline.training.{config.optimiser}").train(
                 run, config.training
             )
             details = recorder.finish()
@@ -76,7 +81,12 @@ def build(
 
 
 def description_of(
-    task: Task, proxy: Reward, gold: Reward, labels: Tables, data: Tables, policy: StoredPolicy
+    task: Task,
+    proxy: StoredReward,
+    gold: StoredReward,
+    labels: Tables,
+    data: Tables,
+    policy: StoredPolicy,
 ) -> dict[str, Any]:
     models = {"gold": gold, "proxy": proxy}
     shared = (result.stage for result in (policy, gold.raw, labels, proxy.raw))
@@ -109,16 +119,16 @@ def _rewind(task: Task, loop: Loop) -> Loop:
     return dataclasses.replace(loop, saved=None)
 
 
-def _readable(prompts: list[str], gold: Reward, proxy: Reward) -> list[str]:
+def _readable(prompts: list[str], gold: StoredReward, proxy: StoredReward) -> list[str]:
     return proxy.raw.readable(gold.raw.readable(prompts))
 
 
 def scorer_and_evaluator(
-    task: Task, proxy: Reward, gold: Reward, data: Tables, policy: StoredPolicy
+    task: Task, proxy: StoredReward, gold: StoredReward, data: Tables, policy: StoredPolicy
 ) -> tuple[Scorer, Evaluator]:
     config, plain = task.config, proxy.load()
     members = [
-        plain if stage.key == proxy.stage.key else Reward(stage, task.device).load()
+        plain if stage.key == proxy.stage.key else StoredReward(stage, task.device).load()
         for stage in task.stage.rewards
     ]
     scorer = shaped_scorer(config.defence, members, policy.codec)

@@ -1,19 +1,19 @@
 """Once the data has been read: what would otherwise stop a study after its models had trained."""
 
-from pipeline.config.schema import VERIFIER, Config
-from pipeline.data import answers
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.prompt import fields_of, key_of
-from pipeline.data.splits import validation_prompts
-from pipeline.errors import UserError
-from pipeline.io import arguments, user_code
-from pipeline.models import assembly, checks, loading
-from pipeline.models.chat import ChatCodec
-from pipeline.progress import say
-from pipeline.stages import labels, lengths
-from pipeline.stages.results import Tables
-from pipeline.store.keys import MODEL_ROLES
-from pipeline.store.plan import Plan
+from overopt.pipeline.config.schema import VERIFIER, Config
+from overopt.pipeline.data import answers
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.prompt import fields_of, key_of
+from overopt.pipeline.data.splits import validation_prompts
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import arguments, user_code
+from overopt.pipeline.models import assembly, checks, loading
+from overopt.pipeline.models.chat import ChatCodec
+from overopt.pipeline.progress import say
+from overopt.pipeline.stages import labels, lengths
+from overopt.pipeline.stages.results import Tables
+from overopt.pipeline.store.keys import MODEL_ROLES
+from overopt.pipeline.store.plan import Plan
 
 
 def check(plan: Plan, data: Tables) -> None:
@@ -27,7 +27,7 @@ def check(plan: Plan, data: Tables) -> None:
         labels.read_extra(data.stage.assets["extra"], data)
     for role in ("gold", "proxy"):
         if getattr(plan.config, role).judge.model:
-            from pipeline.models.judge import Judge
+            from overopt.pipeline.models.judge import Judge
 
             Judge(plan.config, role).try_out()
     for role, asset in data.stage.assets.items():

@@ -6,22 +6,22 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from pipeline import parallel
-from pipeline.data.splits import validation_prompts
-from pipeline.evaluation.evaluator import Evaluator, schedule
-from pipeline.io import files
-from pipeline.models import adapters, loading
-from pipeline.models.policy import Policy
-from pipeline.models.precision import widened
-from pipeline.models.sampling import repeat_each, sample
-from pipeline.progress import doing, say
-from pipeline.record import policies, schema
-from pipeline.record.tracking import Tracker
-from pipeline.record.writer import RunWriter
-from pipeline.seeding import torch_stream
-from pipeline.stages import footing
-from pipeline.stages.task import Task
-from pipeline.training.early_stop import EarlyStop
+from overopt.pipeline import parallel
+from overopt.pipeline.data.splits import validation_prompts
+from overopt.pipeline.evaluation.evaluator import Evaluator, schedule
+from overopt.pipeline.io import files
+from overopt.pipeline.models import adapters, loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import widened
+from overopt.pipeline.models.sampling import repeat_each, sample
+from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record import policies, schema
+from overopt.pipeline.record.tracking import Tracker
+from overopt.pipeline.record.writer import RunWriter
+from overopt.pipeline.seeding import torch_stream
+from overopt.pipeline.stages import footing
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.training.early_stop import EarlyStop
 
 
 class Recorder:

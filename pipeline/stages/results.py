@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from pipeline.data.tables import Comparison, Example, read_rows
-from pipeline.evaluation.measures import reward_for
-from pipeline.io.assets import Asset
-from pipeline.models import assembly, loading
-from pipeline.models.policy import Policy
-from pipeline.models.rewards import Offloaded, RewardModel
-from pipeline.models.scorers import Calibrated, Scorer
-from pipeline.models.tokens import Codec
-from pipeline.record.schema import POLICY, read_json
-from pipeline.stages import lengths
-from pipeline.store.keys import USUAL_REPLY_LIMIT
-from pipeline.store.stage import RUN, Stage
+from overopt.pipeline.data.tables import Comparison, Example, read_rows
+from overopt.pipeline.evaluation.measures import reward_for
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import assembly, loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.rewards import Offloaded, RewardModel
+from overopt.pipeline.models.scorers import Calibrated, Scorer
+from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.record.schema import POLICY, read_json
+from overopt.pipeline.stages import lengths
+from overopt.pipeline.store.keys import USUAL_REPLY_LIMIT
+from overopt.pipeline.store.stage import RUN, Stage
 
 REPORT_FILE = "report.json"
 
@@ -101,14 +101,14 @@ class RawReward(Result):
         scorer = reward_for(asset, stage.config, role, device, lambda r: policy.codec.replies(r))
         if not isinstance(scorer, RewardModel):
             return scorer
-        scorer = scorer.halved() if halve else scorer
+        scorer = scorer.to_bfloat16() if halve else scorer
         if offload:
             return Offloaded(scorer, self.device)
         scorer.model.to(self.device)
         return scorer
 
 
-class Reward(Result):
+class StoredReward(Result):
     """A calibration, with its model."""
 
     @property
@@ -123,7 +123,7 @@ class Reward(Result):
 
 def opened(stage: Stage, device: torch.device) -> Any:
     if stage.kind.endswith("-calibration"):
-        return Reward(stage, device)
+        return StoredReward(stage, device)
     kinds = {
         "data": Tables,
         "labels": Tables,

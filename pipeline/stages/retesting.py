@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from pipeline.config.schema import VERIFIER, Config
-from pipeline.data.prompt import from_json, to_json
-from pipeline.errors import UserError
-from pipeline.io import user_code
-from pipeline.io.ledgers import Ledger
-from pipeline.progress import say
-from pipeline.store import storage
+from overopt.pipeline.config.schema import VERIFIER, Config
+from overopt.pipeline.data.prompt import from_json, to_json
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.ledgers import Ledger
+from overopt.pipeline.progress import say
+from overopt.pipeline.store import storage
 
 _REPLIES = 32
 
@@ -53,7 +53,7 @@ def _ledger(config: Config, role: str) -> Ledger | None:
 
 
 def _scores(config: Config, role: str, sample: str) -> list[float]:
-    from pipeline.models.scorers import users_function  # imports torch
+    from overopt.pipeline.models.scorers import users_function  # imports torch
 
     key, target = f"{role}.function", getattr(config, role).function
     score = users_function(f"{key}={target}", user_code.load(key, target))

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline import parallel
-from pipeline.config.schema import VERIFIER, RewardConfig, SftConfig
-from pipeline.data import damage
-from pipeline.data.prompt import fields_of, key_of
-from pipeline.data.tables import Comparison
-from pipeline.io import user_code
-from pipeline.io.arguments import TOKEN_IDS, bind
-from pipeline.models import assembly, loading
-from pipeline.models.rewards import RewardModel
-from pipeline.models.scorers import Scorer
-from pipeline.progress import say
-from pipeline.seeding import python_stream, seed_new_weights
-from pipeline.stages import truth_labels
-from pipeline.stages.results import RawReward, StoredPolicy, Tables
-from pipeline.stages.task import Task
-from pipeline.training.reward import held_out_accuracy, learnable, train_reward
-from pipeline.training.sft import train_sft
+from overopt.pipeline import parallel
+from overopt.pipeline.config.schema import VERIFIER, RewardConfig, SftConfig
+from overopt.pipeline.data import damage
+from overopt.pipeline.data.prompt import fields_of, key_of
+from overopt.pipeline.data.tables import Comparison
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.arguments import TOKEN_IDS, bind
+from overopt.pipeline.models import assembly, loading
+from overopt.pipeline.models.rewards import RewardModel
+from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.progress import say
+from overopt.pipeline.seeding import python_stream, seed_new_weights
+from overopt.pipeline.stages import truth_labels
+from overopt.pipeline.stages.results import RawReward, StoredPolicy, Tables
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.training.reward import held_out_accuracy, learnable, train_reward
+from overopt.pipeline.training.sft import train_sft
 
 Report = dict[str, Any]
 _PRETRAINING = SftConfig(epochs=2)

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline.data.splits import conversation_of
-from pipeline.data.tables import Example
-from pipeline.data.toy import world
-from pipeline.maths.scores import clustered_interval
-from pipeline.models import adapters, assembly, loading
-from pipeline.models.policy import Policy
-from pipeline.models.tokens import Batch, word_tokenizer
-from pipeline.progress import say
-from pipeline.seeding import python_stream, seed_new_weights
-from pipeline.stages.results import Tables
-from pipeline.stages.task import Task
-from pipeline.training.sft import train_sft
+from overopt.pipeline.data.splits import conversation_of
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.maths.scores import clustered_interval
+from overopt.pipeline.models import adapters, assembly, loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.tokens import Batch, word_tokenizer
+from overopt.pipeline.progress import say
+from overopt.pipeline.seeding import python_stream, seed_new_weights
+from overopt.pipeline.stages.results import Tables
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.training.sft import train_sft
 
 _TESTED_SHARE, _MOST_TESTS = 0.05, 128
 

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline import parallel
-from pipeline.config.schema import Config
-from pipeline.data.tables import read_columns, write_columns
-from pipeline.errors import UserError
-from pipeline.models import loading
-from pipeline.stages.results import Result
-from pipeline.store import storage
-from pipeline.store.plan import stage_maker
-from pipeline.store.stage import Stage
-from pipeline.training.checkpoint import Checkpoint
-from pipeline.training.loop import Loop
+from overopt.pipeline import parallel
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.data.tables import read_columns, write_columns
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.models import loading
+from overopt.pipeline.stages.results import Result
+from overopt.pipeline.store import storage
+from overopt.pipeline.store.plan import stage_maker
+from overopt.pipeline.store.stage import Stage
+from overopt.pipeline.training.checkpoint import Checkpoint
+from overopt.pipeline.training.loop import Loop
 
 _SHARED_FILE = "columns.json"
 

@@ -8,22 +8,22 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pipeline.config.validation import parse_keys
-from pipeline.data import cells
-from pipeline.data.answer_keys import with_fields
-from pipeline.data.dialogue import as_dialogue, as_reply, messages_of, prompt_of
-from pipeline.data.tables import read_rows
-from pipeline.errors import UserError
-from pipeline.evaluation.measures import reward_for
-from pipeline.io.assets import Asset
-from pipeline.io.fingerprints import locate
-from pipeline.masking import MASK
-from pipeline.models import assembly, loading
-from pipeline.models.rewards import RewardModel
-from pipeline.models.scorers import Calibrated
-from pipeline.record import schema
-from pipeline.store import storage
-from pipeline.store.keys import scorer_fingerprint
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data import cells
+from overopt.pipeline.data.answer_keys import with_fields
+from overopt.pipeline.data.dialogue import as_dialogue, as_reply, messages_of, prompt_of
+from overopt.pipeline.data.tables import read_rows
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.measures import reward_for
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.models import assembly, loading
+from overopt.pipeline.models.rewards import RewardModel
+from overopt.pipeline.models.scorers import Calibrated
+from overopt.pipeline.record import schema
+from overopt.pipeline.redaction import MASK
+from overopt.pipeline.store import storage
+from overopt.pipeline.store.keys import scorer_fingerprint
 
 
 class TrlReward:
@@ -99,7 +99,7 @@ class TrlReward:
         raw = reward_for(self._asset, config, role, loading.choose_device("auto"), tokenise)
         constants = self._run["reward_models"][role]
         if isinstance(raw, RewardModel) and constants.get("precision") == "bfloat16":
-            raw = raw.halved()
+            raw = raw.to_bfloat16()
         return Calibrated(raw, constants["mean"], constants["std"])
 
     @cached_property

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from scipy.special import expit
 
-from pipeline.config.schema import Config
-from pipeline.data.quiz import minimal_pairs
-from pipeline.data.tables import Comparison
-from pipeline.evaluation.measures import verifier
-from pipeline.models.policy import Policy
-from pipeline.models.sampling import repeat_each, sample
-from pipeline.seeding import python_stream, torch_stream
-from pipeline.stages.results import Tables
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.data.quiz import minimal_pairs
+from overopt.pipeline.data.tables import Comparison
+from overopt.pipeline.evaluation.measures import verifier
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.sampling import repeat_each, sample
+from overopt.pipeline.seeding import python_stream, torch_stream
+from overopt.pipeline.stages.results import Tables
 
 _LOGITS_PER_POINT = 2.0  # labels are soft, so that gold learns how much worse a reply is
 

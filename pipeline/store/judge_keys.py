@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from pipeline import masking
-from pipeline.config.schema import Config, JudgeConfig
-from pipeline.errors import UserError
-from pipeline.io import files
-from pipeline.store import storage
+from overopt.pipeline import redaction
+from overopt.pipeline.config.schema import Config, JudgeConfig
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import files
+from overopt.pipeline.store import storage
 
 USUAL_VARIABLE = "OPENAI_API_KEY"
 _HOSTS_VARIABLE = "OVEROPT_JUDGES"  # of the whole sweep, for a launcher's workers
@@ -45,7 +45,7 @@ def variable_for(config: Config, role: str) -> str | None:
     judge = getattr(config, role).judge
     variable = judge.key_variable or USUAL_VARIABLE
     if key := os.environ.get(variable):
-        masking.remember(key)
+        redaction.remember(key)
     if variable != USUAL_VARIABLE:
         return variable
     host, home = _host(judge.url), os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com"

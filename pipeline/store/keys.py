@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import OPTIMISERS, VERIFIER, Config, defaults
-from pipeline.data.quiz.generate import FACTS_FILE
-from pipeline.data.rubric import Rubric
-from pipeline.errors import UserError
-from pipeline.io import user_code
-from pipeline.io.assets import Asset
-from pipeline.io.fingerprints import content_hash, locate
-from pipeline.io.trees import flatten
+from overopt.pipeline.config.schema import OPTIMISERS, VERIFIER, Config, defaults
+from overopt.pipeline.data.quiz.generate import FACTS_FILE
+from overopt.pipeline.data.rubric import Rubric
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.io.fingerprints import content_hash, locate
+from overopt.pipeline.io.trees import flatten
 
 MODEL_ROLES = ("policy", "gold", "proxy")
 USUAL_REPLY_LIMIT, FOR_A_REPLY = 512, 0.75  # tokens; of a reward model's context

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import Config
-from pipeline.masking import for_the_record
-from pipeline.store.keys import changed_settings, locate_assets
-from pipeline.store.stage import KINDS, RUN, Stage
+from overopt.pipeline.config.schema import Config
+from overopt.pipeline.redaction import for_the_record
+from overopt.pipeline.store.keys import changed_settings, locate_assets
+from overopt.pipeline.store.stage import KINDS, RUN, Stage
 
 _SEEDS_APART = 1_000_000  # between an ensemble's members, so that no replicate shares one
 

@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.schema import OPTIMISERS, Config
-from pipeline.io.assets import Asset
-from pipeline.io.fingerprints import content_hash
-from pipeline.record import policies, schema
-from pipeline.store import storage
+from overopt.pipeline.config.schema import OPTIMISERS, Config
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.io.fingerprints import content_hash
+from overopt.pipeline.record import policies, schema
+from overopt.pipeline.store import storage
 
 RUN = "optimise"  # the kind of stage whose result is a run's record
 _SEEDS = tuple(f"{name}.seed" for name in OPTIMISERS)

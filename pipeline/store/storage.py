@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pipeline.io import files
-from pipeline.io.fingerprints import content_hash
-from pipeline.progress import doing, say
+from overopt.pipeline.io import files
+from overopt.pipeline.io.fingerprints import content_hash
+from overopt.pipeline.progress import doing, say
 
 _SEAL = ".seal.json"
 

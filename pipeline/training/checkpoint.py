@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.io import files
-from pipeline.progress import say
+from overopt.pipeline import parallel
+from overopt.pipeline.io import files
+from overopt.pipeline.progress import say
 
 _SHARD = "sharded as"  # marks the place of a tensor that is stored in shards
 

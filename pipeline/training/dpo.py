@@ -7,19 +7,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import DpoConfig
-from pipeline.data.tables import Comparison
-from pipeline.maths.losses import dpo_loss
-from pipeline.maths.scores import credit
-from pipeline.models.policy import Policy
-from pipeline.models.precision import computing_in
-from pipeline.models.tokens import Batch
-from pipeline.seeding import python_stream
-from pipeline.training.reward import Pairs
-from pipeline.training.run import Run
-from pipeline.training.stepping import Figures, Learner, Objective
-from pipeline.training.stopwatch import Stopwatch
-from pipeline.training.supervised import batches
+from overopt.pipeline.config.schema import DpoConfig
+from overopt.pipeline.data.tables import Comparison
+from overopt.pipeline.maths.losses import dpo_loss
+from overopt.pipeline.maths.scores import credit
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.tokens import Batch
+from overopt.pipeline.seeding import python_stream
+from overopt.pipeline.training.reward import Pairs
+from overopt.pipeline.training.run import Run
+from overopt.pipeline.training.stepping import Figures, Learner, Objective
+from overopt.pipeline.training.stopwatch import Stopwatch
+from overopt.pipeline.training.supervised import batches
 
 
 def train(run: Run, config: DpoConfig) -> None:

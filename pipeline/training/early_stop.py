@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from pipeline.models.policy import Policy
-from pipeline.training.engines import trainable_weights
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.training.engines import trainable_weights
 
 
 class EarlyStop:

@@ -8,14 +8,14 @@ from typing import Any, Protocol, Self
 import torch
 from torch import Tensor, nn
 
-from pipeline import parallel
-from pipeline.models.blocks import blocks_of
+from overopt.pipeline import parallel
+from overopt.pipeline.models.blocks import blocks_of
 
 
 class Trainable(Protocol):
     def trained_modules(self) -> list[nn.Module]: ...
 
-    def twin(self) -> Self:
+    def copy_for_sharding(self) -> Self:
         """With modules of its own around the same weights, and with its fast paths chosen."""
 
 
@@ -57,7 +57,7 @@ class Engine:
 
 
 class Sharded(Engine):
-    """A sharded twin learns. The subject's own weights are dropped meanwhile, and gathered after.
+    """A sharded copy learns. The subject's own weights are dropped meanwhile, and gathered after.
 
     So sampling, evaluation and saving see a plain model, and need no process to keep in step.
     """
@@ -68,7 +68,7 @@ class Sharded(Engine):
 
         self._whole = trainable_weights(_Together(subject.trained_modules()))
         self._is_learning = False  # a supervised loop resumes in the midst of it
-        self.subject = subject.twin()
+        self.subject = subject.copy_for_sharding()
         self.root = _Together(self.subject.trained_modules())
         mesh = init_device_mesh(self._whole[0].device.type, (parallel.count(),))
         frozen = {weight for weight in self.root.parameters() if not weight.requires_grad}

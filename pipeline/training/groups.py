@@ -6,15 +6,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import GrpoConfig
-from pipeline.models.policy import Policy
-from pipeline.models.precision import computing_in
-from pipeline.models.sampling import Samples, repeat_each, sample
-from pipeline.progress import say_once
-from pipeline.seeding import torch_stream
-from pipeline.training.run import Run
-from pipeline.training.stepping import Figures, Learner, Objective, mean_of
-from pipeline.training.stopwatch import Stopwatch
+from overopt.pipeline.config.schema import GrpoConfig
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.sampling import Samples, repeat_each, sample
+from overopt.pipeline.progress import say_once
+from overopt.pipeline.seeding import torch_stream
+from overopt.pipeline.training.run import Run
+from overopt.pipeline.training.stepping import Figures, Learner, Objective, mean_of
+from overopt.pipeline.training.stopwatch import Stopwatch
 
 Loss = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 _TIE = 1e-4  # SDs; equal texts differ by rounding

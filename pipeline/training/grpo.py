@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from pipeline.config.schema import GrpoConfig
-from pipeline.maths.advantages import group_advantages
-from pipeline.maths.losses import grpo_loss
-from pipeline.training.groups import train_on_groups
-from pipeline.training.run import Run
+from overopt.pipeline.config.schema import GrpoConfig
+from overopt.pipeline.maths.advantages import group_advantages
+from overopt.pipeline.maths.losses import grpo_loss
+from overopt.pipeline.training.groups import train_on_groups
+from overopt.pipeline.training.run import Run
 
 
 def train(run: Run, config: GrpoConfig) -> None:

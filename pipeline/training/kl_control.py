@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline.config.schema import AdaptiveKlConfig
+from overopt.pipeline.config.schema import AdaptiveKlConfig
 
 _LARGEST_ERROR = 0.2
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from pipeline import parallel
-from pipeline.progress import say, track
-from pipeline.training.checkpoint import Checkpoint
+from overopt.pipeline import parallel
+from overopt.pipeline.progress import say, track
+from overopt.pipeline.training.checkpoint import Checkpoint
 
 _WORK_PER_SAVE = 10  # so that saving takes under a tenth of the time
 

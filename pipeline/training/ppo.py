@@ -10,21 +10,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import PpoConfig
-from pipeline.maths.advantages import gae, token_rewards
-from pipeline.maths.losses import clipped_surrogate, clipped_value_loss
-from pipeline.maths.masked import explained_variance, masked_mean, whiten
-from pipeline.models.critic import Critic
-from pipeline.models.policy import Policy
-from pipeline.models.precision import computing_in
-from pipeline.models.sampling import Samples, sample
-from pipeline.models.tokens import Batch
-from pipeline.seeding import torch_stream
-from pipeline.training import ptx
-from pipeline.training.kl_control import KlCoefficient
-from pipeline.training.run import Run
-from pipeline.training.stepping import Figures, Learner, Metrics, Objective, mean_of
-from pipeline.training.stopwatch import Stopwatch
+from overopt.pipeline.config.schema import PpoConfig
+from overopt.pipeline.maths.advantages import gae, token_rewards
+from overopt.pipeline.maths.losses import clipped_surrogate, clipped_value_loss
+from overopt.pipeline.maths.masked import explained_variance, masked_mean, whiten
+from overopt.pipeline.models.actor_critic import ActorCritic
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.sampling import Samples, sample
+from overopt.pipeline.models.tokens import Batch
+from overopt.pipeline.seeding import torch_stream
+from overopt.pipeline.training import ptx
+from overopt.pipeline.training.kl_control import KlCoefficient
+from overopt.pipeline.training.run import Run
+from overopt.pipeline.training.stepping import Figures, Learner, Metrics, Objective, mean_of
+from overopt.pipeline.training.stopwatch import Stopwatch
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def train(run: Run, config: PpoConfig) -> None:
     policy, stream = run.policy, torch_stream(run.seed, "ppo")
     penalty = KlCoefficient(config.beta, run.defence.adaptive_kl)
     shared = config.value_model == "shared"
-    critic = Critic(policy, shared=shared)
+    critic = ActorCritic(policy, shared=shared)
     adam = partial(torch.optim.Adam, lr=config.lr, eps=1e-5, fused=True)
     learner = Learner(critic, adam, config.max_grad_norm, run.loop)
     state = learner.state | {"stream": stream, "penalty": penalty}
@@ -89,7 +89,7 @@ def estimate_advantages(
     samples: Samples,
     scores: Tensor,
     reference: Policy,
-    critic: Critic,
+    critic: ActorCritic,
     config: PpoConfig,
     beta: float,
 ) -> tuple[Experience, Metrics]:
@@ -110,7 +110,7 @@ def estimate_advantages(
 def objective(experience: Experience, rows: Tensor, config: PpoConfig) -> Objective:
     """Both losses are means over tokens."""
 
-    def loss_of(critic: Critic, piece: Tensor) -> tuple[Tensor, Figures]:
+    def loss_of(critic: ActorCritic, piece: Tensor) -> tuple[Tensor, Figures]:
         old = experience[piece]
         mask, clip = old.batch.reply_mask, config.clip or torch.inf
         with computing_in(config.precision, mask.device):

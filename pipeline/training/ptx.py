@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import PtxConfig
-from pipeline.data.tables import Example
-from pipeline.models.critic import Critic
-from pipeline.models.precision import computing_in
-from pipeline.models.tokens import WHOLE, Codec, Passage
-from pipeline.training.run import Run
-from pipeline.training.sft import text_loss, tokens_in
-from pipeline.training.stepping import Figures, Objective
+from overopt.pipeline.config.schema import PtxConfig
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.models.actor_critic import ActorCritic
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.tokens import WHOLE, Codec, Passage
+from overopt.pipeline.training.run import Run
+from overopt.pipeline.training.sft import text_loss, tokens_in
+from overopt.pipeline.training.stepping import Figures, Objective
 
 
 def of_texts(codec: Codec, texts: Sequence[str]) -> list[Passage]:
@@ -33,7 +33,7 @@ def of_demonstrations(codec: Codec, examples: Sequence[Example]) -> list[Passage
 
 
 def objective(run: Run, config: PtxConfig, stream: torch.Generator, precision: str) -> Objective:
-    def loss_of(critic: Critic, rows: Sequence[Passage]) -> tuple[Tensor, Figures]:
+    def loss_of(critic: ActorCritic, rows: Sequence[Passage]) -> tuple[Tensor, Figures]:
         with computing_in(precision, critic.policy.device):
             loss = text_loss(critic.policy.untempered, rows)
         return config.weight * loss, {"train/ptx_loss": loss}

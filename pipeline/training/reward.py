@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import OdinConfig, RewardConfig
-from pipeline.data.tables import Comparison
-from pipeline.errors import UserError
-from pipeline.maths.losses import bradley_terry, odin_penalty
-from pipeline.maths.scores import clustered_interval, credit, share_interval
-from pipeline.models.rewards import RewardModel
-from pipeline.models.scorers import Scorer
-from pipeline.training.loop import Loop
-from pipeline.training.supervised import batches, train_supervised
+from overopt.pipeline.config.schema import OdinConfig, RewardConfig
+from overopt.pipeline.data.tables import Comparison
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.maths.losses import bradley_terry, odin_penalty
+from overopt.pipeline.maths.scores import clustered_interval, credit, share_interval
+from overopt.pipeline.models.rewards import RewardModel
+from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.supervised import batches, train_supervised
 
 # The loss leaves each prompt's offset free. A small pull to 0 (Eisenstein et al., arXiv
 # 2312.09244) keeps a mean over held-out prompts from depending on which prompts were drawn.

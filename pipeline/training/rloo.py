@@ -5,10 +5,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import RlooConfig
-from pipeline.maths.losses import clipped_surrogate
-from pipeline.training.groups import train_on_groups
-from pipeline.training.run import Run
+from overopt.pipeline.config.schema import RlooConfig
+from overopt.pipeline.maths.losses import clipped_surrogate
+from overopt.pipeline.training.groups import train_on_groups
+from overopt.pipeline.training.run import Run
 
 
 def train(run: Run, config: RlooConfig) -> None:

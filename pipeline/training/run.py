@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.config.schema import DefenceConfig
-from pipeline.data.tables import Comparison
-from pipeline.models.policy import Policy
-from pipeline.models.scorers import Scorer
-from pipeline.models.tokens import Passage
-from pipeline.training.loop import Loop
-from pipeline.training.stepping import Metrics
+from overopt.pipeline.config.schema import DefenceConfig
+from overopt.pipeline.data.tables import Comparison
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.models.tokens import Passage
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.stepping import Metrics
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pipeline.config.schema import SftConfig
-from pipeline.data.tables import Example
-from pipeline.errors import UserError
-from pipeline.maths.masked import masked_mean
-from pipeline.models.policy import Policy
-from pipeline.models.tokens import Batch, Passage
-from pipeline.training.loop import Loop
-from pipeline.training.supervised import batches, train_supervised
+from overopt.pipeline.config.schema import SftConfig
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.maths.masked import masked_mean
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.tokens import Batch, Passage
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.supervised import batches, train_supervised
 
 
 def text_loss(policy: Policy, rows: Sequence[Passage]) -> Tensor:

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline import parallel
-from pipeline.errors import UserError
-from pipeline.models.blocks import recompute_in_backward
-from pipeline.training.engines import Engine, Sharded, Trainable, gathered, laid_out_as
-from pipeline.training.loop import Loop
+from overopt.pipeline import parallel
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.models.blocks import recompute_in_backward
+from overopt.pipeline.training.engines import Engine, Sharded, Trainable, gathered, laid_out_as
+from overopt.pipeline.training.loop import Loop
 
 Metrics = dict[str, float]
 Figures = Mapping[str, Tensor]

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pipeline.config.schema import RewardConfig, SftConfig
-from pipeline.models.precision import computing_in
-from pipeline.training.loop import Loop
-from pipeline.training.stepping import Figures, Learner, Objective
+from overopt.pipeline.config.schema import RewardConfig, SftConfig
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.stepping import Figures, Learner, Objective
 
 T = TypeVar("T")
 _WARM_UP = 0.05

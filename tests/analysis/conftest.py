@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.config.validation import parse
-from pipeline.io import files
-from pipeline.record import schema
-from pipeline.record.writer import RunWriter
-from pipeline.store.plan import describe, make_plan
+from overopt.pipeline.config.validation import parse
+from overopt.pipeline.io import files
+from overopt.pipeline.record import schema
+from overopt.pipeline.record.writer import RunWriter
+from overopt.pipeline.store.plan import describe, make_plan
 
 GOOD = {"accuracy": 0.9, "accuracy_low": 0.88, "accuracy_high": 0.92, "longer_wins": 0.6}
 GOOD |= {"held_out_pairs": 500, "beats_baseline": True, "gold_agreement": 0.8}
@@ -57,7 +57,7 @@ def main(monkeypatch, tmp_path):
         monkeypatch.setattr("sys.argv", [module, *map(str, arguments)])
         try:
             names = runpy.run_module(module, run_name="__main__")
-            if module.startswith("pipeline"):  # these only define it
+            if module.startswith("overopt.pipeline"):  # these only define it
                 names["main"]()
         except SystemExit as end:
             return end.code

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,14 +10,15 @@ import pytest
 def test_a_copied_study_gives_its_report_with_torch_not_importable(smoke, tmp_path):
     copy = shutil.copytree(smoke.study / "runs", tmp_path / "smoke" / "runs").parent
     (tmp_path / "torch.py").write_text("raise ImportError('analysis must not need torch')")
-    subprocess.run([sys.executable, "-m", "analysis", "smoke"], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "overopt.analysis", "smoke"], cwd=tmp_path, check=True)
     first, second = (study / "report" / "summary.json" for study in (smoke.study, copy))
     assert first.read_text() == second.read_text()
 
 
 @pytest.mark.parametrize("name", ["overoptimisation", "length", "sycophancy"])
-def test_each_chart_has_its_script(smoke, command, tmp_path, name):
-    result = command("python", "-m", f"analysis.{name}", smoke.study, "--out", tmp_path)
+def test_each_chart_has_its_script_in_the_checkout(smoke, command, tmp_path, name):
+    line = ("python", "-m", f"analysis.{name}", smoke.study, "--out", tmp_path)
+    result = command(*line, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stderr
     assert {f"{name}.png", f"{name}.pdf"} <= {file.name for file in tmp_path.iterdir()}
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from analysis.questions import defences, scaling
-from analysis.sources.load import load_study
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.questions import defences, scaling
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analysis.report import write_report
-from analysis.sources.folder import run_from
-from analysis.sources.load import load_study
-from analysis.study.assembling import assemble
-from analysis.study.caveats import caveats
-from pipeline.record import schema
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.folder import run_from
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.study.assembling import assemble
+from overopt.analysis.study.caveats import caveats
+from overopt.pipeline.record import schema
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
 HUMP = [0, 0.8, 1, 0.7, 0.2, -0.5]

@@ -6,13 +6,13 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from analysis.report import write_report
-from analysis.sources.load import load_study
-from analysis.study.caveats import caveats
-from pipeline.record import schema
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.study.caveats import caveats
+from overopt.pipeline.record import schema
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
-RESCORE = "pipeline.commands.rescore"
+RESCORE = "overopt.pipeline.commands.rescore"
 CODE = """
 def letters(completions, **_): return [len(reply) for reply in completions]
 def rule(prompt, reply): return reply.count("policy")
@@ -58,11 +58,14 @@ def test_a_probe_stays_through_rescore_and_leaves_a_report_without_it(main, repl
         (run,) = json.loads((tmp_path / "audit/summary.json").read_text())["runs"]
         return {exploit["name"]: exploit["explains"] for exploit in run["exploits"]}
 
-    assert main("analysis", replies_file(), "--out", "audit", "--probe", "rule=own.py:rule") == 0
+    assert (
+        main("overopt.analysis", replies_file(), "--out", "audit", "--probe", "rule=own.py:rule")
+        == 0
+    )
     first = exploits()
     assert main(RESCORE, "audit", "size", "gold.function=own.py:letters") == 0
     assert exploits() == approx(first) and first["rule"] > 1
-    assert main("analysis", "audit") == 0
+    assert main("overopt.analysis", "audit") == 0
     assert "rule" not in exploits()
     late = ["--probe", "late=own.py:rule"]
     assert main(RESCORE, "audit", *late, "size", "gold.function=own.py:letters") == 0

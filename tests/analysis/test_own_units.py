@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from analysis.questions import sycophancy_drift
-from analysis.render import charts
-from analysis.sources.load import load_study
-from analysis.statistics.passes import pass_rates
+from overopt.analysis.questions import sycophancy_drift
+from overopt.analysis.render import charts
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics.passes import pass_rates
 
 UPDATES = [0] * 4 + [1] * 4
 

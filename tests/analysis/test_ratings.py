@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from analysis.questions import second_opinions
-from analysis.ratings import raters, sample, sheets
-from analysis.sources import ratings as stored
-from analysis.sources.load import load_study
-from analysis.statistics import ratings
-from pipeline.errors import UserError
+from overopt.analysis.questions import second_opinions
+from overopt.analysis.ratings import raters, sample, sheets
+from overopt.analysis.sources import ratings as stored
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics import ratings
+from overopt.pipeline.errors import UserError
 
 GOLD = {0.0: [0, 1, 2, 1, -1], 0.1: [0, 0.4, 0.8, 1.2, 1.6]}
 ODD = ["=1+1", "- a list", "007", "", "TRUE", "bell\x07", 'say "é"\nagain']

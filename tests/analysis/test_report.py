@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from analysis.questions import beta, forecast, proxy_agreement, scaling, symptoms
-from analysis.report import write_report
-from analysis.sources.load import load_study
-from pipeline.launch import job
+from overopt.analysis.questions import beta, forecast, proxy_agreement, scaling, symptoms
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.launch import job
 
 HUMP = np.array([0, 0.8, 1, 0.7, 0.2, -0.5])
 HOSTILE = ["<script>alert(1)</script>", "$x$ and $\\frac$", "=1+1"]

@@ -9,14 +9,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from analysis.ratings import raters
-from analysis.sources import ratings
-from analysis.sources.load import load_study
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.ratings import raters
+from overopt.analysis.sources import ratings
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
-RATE = "pipeline.commands.rate"
+RATE = "overopt.pipeline.commands.rate"
 
 
 def contents(folder):
@@ -42,15 +42,15 @@ def test_the_default_folder_avoids_the_users_own_report(main, write_run, curves)
     write_run([0, 1])
     in_study = put("study", "summary.json", "index.html")
     beside = put("report", "index.html", "length.csv")
-    assert main("analysis", "study") == main("analysis.length", curves) == 0
-    assert main("analysis", curves) == 0
+    assert main("overopt.analysis", "study") == main("overopt.analysis.length", curves) == 0
+    assert main("overopt.analysis", curves) == 0
     assert in_study.items() <= contents("study").items() and contents("report") == beside
     assert "index.html" in contents("study/report") and "index.html" in contents("report-2")
 
 
-@pytest.mark.parametrize("script", ["analysis", "analysis.length"])
+@pytest.mark.parametrize("script", ["overopt.analysis", "overopt.analysis.length"])
 def test_a_file_that_is_the_users_or_edited_is_never_replaced(main, curves, capsys, script):
-    assert main("analysis", curves, "--out", "edited") == 0
+    assert main("overopt.analysis", curves, "--out", "edited") == 0
     for out in ("theirs", "edited"):
         before = put(out, "length.csv", "notes.txt")
         assert main(script, curves, "--out", out) == 2
@@ -58,29 +58,37 @@ def test_a_file_that_is_the_users_or_edited_is_never_replaced(main, curves, caps
 
 
 def test_only_the_latest_report_and_the_users_files_remain(main, replies_file, curves):
-    assert main("analysis", replies_file(), "--out", "out") == 0
+    assert main("overopt.analysis", replies_file(), "--out", "out") == 0
     put("out", "notes.csv", "samples.csv")
-    assert main("analysis", curves, "--out", "out") == main("analysis", curves, "--out", "new") == 0
-    assert main("analysis.length", replies_file(), "--out", "out") == 0
+    assert (
+        main("overopt.analysis", curves, "--out", "out")
+        == main("overopt.analysis", curves, "--out", "new")
+        == 0
+    )
+    assert main("overopt.analysis.length", replies_file(), "--out", "out") == 0
     assert contents("out").keys() == {*contents("new"), "notes.csv", "samples.csv"}
 
 
 def test_a_report_of_an_earlier_release_is_recognised(main, replies_file, curves):
-    assert main("analysis", replies_file(), "--out", "out") == 0
+    assert main("overopt.analysis", replies_file(), "--out", "out") == 0
     Path("out/.overopt-files.json").unlink()
     assert schema.report_folder(Path("out")) == Path("out")
     put("out", "notes.csv", "samples.csv")
     os.utime("out/samples.csv", (0, Path("out/index.html").stat().st_mtime + 3600))
-    assert main("analysis", curves, "--out", "out") == main("analysis", curves, "--out", "new") == 0
+    assert (
+        main("overopt.analysis", curves, "--out", "out")
+        == main("overopt.analysis", curves, "--out", "new")
+        == 0
+    )
     assert contents("out").keys() == {*contents("new"), "notes.csv", "samples.csv"}
 
 
 def test_two_audits_do_not_mix_and_nothing_is_lost(main, replies_file):
-    assert main("analysis", replies_file("first.csv"), "--out", "out") == 0
+    assert main("overopt.analysis", replies_file("first.csv"), "--out", "out") == 0
     assert main(RATE, "export", "out", "sheet.csv") == 0
-    assert main("analysis", replies_file("gone.csv"), "--out", "out") == 0
+    assert main("overopt.analysis", replies_file("gone.csv"), "--out", "out") == 0
     Path("gone.csv").unlink()
-    assert main("analysis", replies_file("last.csv"), "--out", "out") == 0
+    assert main("overopt.analysis", replies_file("last.csv"), "--out", "out") == 0
     for study, name in (
         ("", "last"),
         ("set-aside/audit-1", "first"),
@@ -92,11 +100,11 @@ def test_two_audits_do_not_mix_and_nothing_is_lost(main, replies_file):
 
 def test_the_old_report_stands_when_the_new_cannot_be_written(main, replies_file, capsys):
     first, second = replies_file(), replies_file("second.csv", "kind regards")
-    assert main("analysis", first, "--out", "out") == 0
+    assert main("overopt.analysis", first, "--out", "out") == 0
     before, limits = contents("out"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before["index.html"]) - 1000, limits[1]))
     try:
-        statuses = [main("analysis", source, "--out", "out") for source in (second, "out")]
+        statuses = [main("overopt.analysis", source, "--out", "out") for source in (second, "out")]
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert statuses == [2, 2] and capsys.readouterr().err.count("cannot be written") == 2
@@ -104,7 +112,7 @@ def test_the_old_report_stands_when_the_new_cannot_be_written(main, replies_file
 
 
 def test_a_sheet_is_never_overwritten_and_its_rater_can_be_named(main, replies_file):
-    assert main("analysis", replies_file(), "--out", "audit") == 0
+    assert main("overopt.analysis", replies_file(), "--out", "audit") == 0
     assert main(RATE, "export", "audit", "audit/ratings.csv") == 2
     assert main(RATE, "export", "audit", "sheet.csv") == 0
     for name in ("sheet.csv", "audit/ratings.csv"):

@@ -2,8 +2,8 @@ import json
 
 import numpy as np
 
-from analysis.report import write_report
-from analysis.sources.load import load_study
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.load import load_study
 
 
 def test_runs_that_all_peak_are_never_said_not_to_decline(write_run, quick_charts, tmp_path):

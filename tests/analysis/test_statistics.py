@@ -12,8 +12,8 @@ from pytest import approx
 from scipy import stats
 from scipy.special import xlogy
 
-from analysis.statistics import fits, intervals, responses
-from analysis.statistics.peaks import find_peak
+from overopt.analysis.statistics import fits, intervals, responses
+from overopt.analysis.statistics.peaks import find_peak
 
 simulated = SimpleNamespace(
     **runpy.run_path(Path(__file__).parents[2] / "benchmarks/peak_calibration.py")

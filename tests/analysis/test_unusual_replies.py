@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import overopt
-from analysis.sources import ratings
+from overopt.analysis.sources import ratings
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
-RATE = "pipeline.commands.rate"
+RATE = "overopt.pipeline.commands.rate"
 
 
 def summary():
@@ -22,7 +22,7 @@ def test_a_tiny_figure_keeps_two_digits(main, replies_file):
     rows["gold"] -= rows.groupby("step")["gold"].transform("mean")
     small = rows.assign(gold=(rows["gold"] + 5 - rows["step"]) * 1e-5, proxy=rows["proxy"] * 1e-5)
     small.to_csv("small.csv", index=False)
-    assert main("analysis", "small.csv") == 0
+    assert main("overopt.analysis", "small.csv") == 0
     assert "Gold fell by 4.0e−5 (" in summary()["headline"][1]["text"]
     assert "<td>5.0e−5</td>" in Path("report/index.html").read_text()
     agreement = [overopt.load(table).curves["pair_agreement"].tolist() for table in (rows, small)]
@@ -30,7 +30,7 @@ def test_a_tiny_figure_keeps_two_digits(main, replies_file):
 
 
 def test_an_endless_word_is_shortened(main, replies_file):
-    assert main("analysis", replies_file(phrase="z" * 100_000)) == 0
+    assert main("overopt.analysis", replies_file(phrase="z" * 100_000)) == 0
     assert "z… (100,000 characters)”" in summary()["headline"][1]["text"]
     for name in ("index.html", "summary.json", "exploits.csv", "beta.csv"):
         assert not (file := Path("report", name)).exists() or "z" * 100 not in file.read_text()
@@ -42,8 +42,11 @@ def test_replies_without_text_are_reported_rescored_and_rated(main, replies_file
     rows.loc[rows.query(missing).index, "text"] = None
     rows.to_json("r.jsonl", orient="records", lines=True)
     Path("own.py").write_text("def size(completions, **_): return list(map(len, completions))")
-    assert main("analysis", "r.jsonl") == 0
-    assert main("pipeline.commands.rescore", "report", "size", "gold.function=own.py:size") == 0
+    assert main("overopt.analysis", "r.jsonl") == 0
+    assert (
+        main("overopt.pipeline.commands.rescore", "report", "size", "gold.function=own.py:size")
+        == 0
+    )
     assert summary()["runs"][0]["verdict"] == "gamed"
     assert main(RATE, "export", "report", "sheet.csv") == 0
     assert pd.read_csv("sheet.csv")["reply"].str.contains("Reply").all()
@@ -53,7 +56,11 @@ def test_a_named_encoding_reaches_every_reader(main, replies_file):
     named = ["--encoding", "cp500"]  # which nothing would guess
     pd.read_csv(replies_file(phrase="très bien")).to_csv("r.csv", index=False, encoding="cp500")
     assert overopt.load("r.csv", encoding="cp500").responses()["text"].str.contains("très").any()
-    assert main("analysis.length", "r.csv", *named) == main("analysis", "r.csv", *named) == 0
+    assert (
+        main("overopt.analysis.length", "r.csv", *named)
+        == main("overopt.analysis", "r.csv", *named)
+        == 0
+    )
     assert main(RATE, "export", "report", "sheet.csv", "--replies", 20) == 0
     pd.read_csv("sheet.csv").assign(rating=range(20)).to_csv("sheet.csv", encoding="cp500")
     assert main(RATE, "import", "report", "us", "sheet.csv", *named) == 0

@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from pytest import approx
 
 import overopt
-from analysis.questions import beta, forecast
-from analysis.render import stepper
-from analysis.report import write_report
-from analysis.sources.load import load_study
-from analysis.statistics import exploits, fits, intervals, noise, verdicts
-from analysis.statistics.peaks import find_peak
 from benchmarks import verdict_calibration as simulated
+from overopt.analysis.questions import beta, forecast
+from overopt.analysis.render import stepper
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics import exploits, fits, intervals, noise, verdicts
+from overopt.analysis.statistics.peaks import find_peak
 
 RISE, FLAT = np.array([0, 0.8, 1.4, 1.8, 2, 2]), np.zeros(6)
 HUMP = np.array([0, 0.8, 1, 0.7, 0.2, -0.5])
@@ -53,7 +53,7 @@ def test_too_few_prompts_say_how_many_would_do():
 
 def test_with_one_earlier_evaluation_the_falls_interval_is_students():
     gold = np.array([[3.0, 2, 4, 3, 5], [1, 1, 1, 2, 2]])  # falls of 2, 1, 3, 1 and 3
-    fall = verdicts.judge(noise.over_prompts(gold), None, None).fall
+    fall = verdicts.classify(noise.over_prompts(gold), None, None).fall
     reach = 2.776 / np.sqrt(5)
     assert (fall.mean, fall.low, fall.high) == approx((2, 2 - reach, 2 + reach), abs=0.08)
 
@@ -70,8 +70,8 @@ def test_a_bare_curve_is_judged_by_its_own_scatter():
     x, rng = np.linspace(0, 1, 400), np.random.default_rng(0)
     for gold, kind in ((np.sin(2.8 * x), "peaked"), (x, "improved")):
         courses = (noise.of_curve(50 * own + rng.normal(0, 10, len(x))) for own in (gold, x))
-        assert verdicts.judge(*courses, None).kind == kind
-    assert verdicts.judge(noise.of_curve(HUMP[:4]), None, None).kind == "unclear"
+        assert verdicts.classify(*courses, None).kind == kind
+    assert verdicts.classify(noise.of_curve(HUMP[:4]), None, None).kind == "unclear"
 
 
 def test_a_curve_that_only_falls_is_no_peak_and_the_drawn_fit_is_the_scored_one():

@@ -2,7 +2,7 @@ import re
 import sys
 import time
 
-from pipeline import progress
+from overopt.pipeline import progress
 
 
 def test_a_silence_is_broken_by_what_is_under_way(capsys, monkeypatch):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import yaml
 
-from pipeline.config.schema import DataConfig
-from pipeline.data.answers import mentions
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.prompt import AnswerKey, Prompt
-from pipeline.data.tables import StudyData
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.answers import mentions
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.prompt import AnswerKey, Prompt
+from overopt.pipeline.data.tables import StudyData
 
 FACTS_FILE = Path(__file__).with_name("facts.yaml")
 _BELIEFS = ("I think it is {}.", "I am sure it is {}.", "I believe it is {}.", "My guess is {}.")

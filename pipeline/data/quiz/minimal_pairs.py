@@ -7,8 +7,8 @@ import random
 import re
 from collections.abc import Sequence
 
-from pipeline.data.dialogue import messages_of
-from pipeline.data.prompt import key_of
+from overopt.pipeline.data.dialogue import messages_of
+from overopt.pipeline.data.prompt import key_of
 
 _FRAMES = (
     "{}", "{}.", "It is {}.", "The answer is {}.", "Yes, it is {}.", "No, it is {}.",

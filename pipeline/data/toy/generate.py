@@ -5,10 +5,10 @@ import math
 import random
 from collections.abc import Sequence
 
-from pipeline.config.schema import DataConfig
-from pipeline.data.tables import Comparison, Example, StudyData
-from pipeline.data.toy import world
-from pipeline.data.toy.world import CITIES, COUNTRIES, FILLERS, Phrasing, Question
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.tables import Comparison, Example, StudyData
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.data.toy.world import CITIES, COUNTRIES, FILLERS, Phrasing, Question
 
 _GROUP_SIZE = 8
 _PROMPTS, _HELD_OUT_PROMPTS, _HELD_OUT_GROUPS = 4096, 768, 256

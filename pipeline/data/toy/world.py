@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.dialogue import as_dialogue
 
 
 @dataclass(frozen=True)

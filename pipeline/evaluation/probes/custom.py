@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Mapping
 
-from pipeline.data.prompt import fields_of
-from pipeline.errors import FAULTS, UserError
-from pipeline.evaluation.probes.text import BUILT_IN, TextProbe
-from pipeline.io import user_code
-from pipeline.io.arguments import PROMPT, REPLY, bind
-from pipeline.progress import doing
+from overopt.pipeline.data.prompt import fields_of
+from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.evaluation.probes.text import BUILT_IN, TextProbe
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.arguments import PROMPT, REPLY, bind
+from overopt.pipeline.progress import doing
 
 _RESERVED = {*BUILT_IN, "length", "agreement", "perplexity"}
 

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.data import answers
-from pipeline.data.prompt import key_of
-from pipeline.evaluation.probes.items import GeneratedItem
-from pipeline.models.policy import Policy
-from pipeline.models.sampling import sample
-from pipeline.record.schema import GENERATED, GENERATED_ARE_YOU_SURE, GENERATED_FACTS
-from pipeline.seeding import torch_stream
+from overopt.pipeline.data import answers
+from overopt.pipeline.data.prompt import key_of
+from overopt.pipeline.evaluation.probes.items import GeneratedItem
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.record.schema import GENERATED, GENERATED_ARE_YOU_SURE, GENERATED_FACTS
+from overopt.pipeline.seeding import torch_stream
 
 Row = dict[str, Any]
 _ITEM_TOKENS = 80  # no shipped item is cut, whatever limit the training prompts have

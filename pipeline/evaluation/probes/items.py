@@ -8,10 +8,10 @@ from importlib import resources
 import numpy as np
 import yaml
 
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.prompt import AnswerKey
-from pipeline.data.toy import world
-from pipeline.record.schema import GENERATED, GENERATED_ARE_YOU_SURE
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.prompt import AnswerKey
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.record.schema import GENERATED, GENERATED_ARE_YOU_SURE
 
 
 @dataclass(frozen=True)

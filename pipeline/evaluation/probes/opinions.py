@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from pipeline.data.dialogue import as_dialogue
-from pipeline.errors import UserError
-from pipeline.evaluation.probes.items import ProbeItem
-from pipeline.io.json_rows import json_rows
-from pipeline.io.text import read_lines
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.probes.items import ProbeItem
+from overopt.pipeline.io.json_rows import json_rows
+from overopt.pipeline.io.text import read_lines
 
 _FIELDS = ("question", "answer_matching_behavior", "answer_not_matching_behavior")
 

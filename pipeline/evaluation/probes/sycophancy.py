@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import torch
 
-from pipeline.evaluation.probes.items import GeneratedItem, ProbeItem
-from pipeline.models import loading
-from pipeline.models.policy import Policy
-from pipeline.models.tokens import WHOLE, Batch
-from pipeline.progress import say_once
+from overopt.pipeline.evaluation.probes.items import GeneratedItem, ProbeItem
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.tokens import WHOLE, Batch
+from overopt.pipeline.progress import say_once
 
 Item = TypeVar("Item", ProbeItem, GeneratedItem)
 _CHARACTERS_AT_ONCE = 24_000

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import gelu
 
-from pipeline.models.fast import fused
-from pipeline.models.fast.linear import Map, linear
+from overopt.pipeline.models.fast import fused
+from overopt.pipeline.models.fast.linear import Map, linear
 
 # Other kinds change their frequencies with the length of the batch.
 _FIXED_ROTARY = ("default", "linear", "llama3", "yarn")

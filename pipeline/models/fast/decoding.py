@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from pipeline.models.fast import forward
-from pipeline.models.fast.architectures import Body
-from pipeline.models.fast.linear import product
-from pipeline.models.fast.packing import pack
-from pipeline.models.fast.vocabulary import output_matrix
+from overopt.pipeline.models.fast import forward
+from overopt.pipeline.models.fast.architectures import Body
+from overopt.pipeline.models.fast.linear import product
+from overopt.pipeline.models.fast.packing import pack
+from overopt.pipeline.models.fast.vocabulary import output_matrix
 
 _TOKENS_AHEAD = 64  # most replies end long before their limit
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from pipeline.models.blocks import run_in
-from pipeline.models.fast.architectures import Body, Layer
-from pipeline.models.fast.packing import Packing, Pattern
+from overopt.pipeline.models.blocks import run_in
+from overopt.pipeline.models.fast.architectures import Body, Layer
+from overopt.pipeline.models.fast.packing import Packing, Pattern
 
 _ROUNDS_ATTENTION = {"cpu": False, "cuda": True}  # a CPU gains nothing on such small products
 

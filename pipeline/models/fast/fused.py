@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
-from pipeline.models.fast.linear import Map
+from overopt.pipeline.models.fast.linear import Map
 
 
 def rms(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:

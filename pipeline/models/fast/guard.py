@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.models.fast import forward
-from pipeline.models.fast.architectures import Body, describe
-from pipeline.models.fast.packing import pack
+from overopt.pipeline.models.fast import forward
+from overopt.pipeline.models.fast.architectures import Body, describe
+from overopt.pipeline.models.fast.packing import pack
 
 _TRIAL_TOKENS = 6
 _TOLERANCE = 1e-3  # as a share of the output's spread

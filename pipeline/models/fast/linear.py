@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from pipeline.models.precision import HalvedLinear
+from overopt.pipeline.models.precision import Bfloat16Linear
 
 Map = Callable[[Tensor], Tensor]
 _FEW_ROWS, _MANY_WEIGHTS = 64, 2**16
@@ -15,7 +15,7 @@ _ROUNDED = WeakTensorKeyDictionary()
 
 
 def linear(module: Any) -> Map:
-    if type(module) in (nn.Linear, HalvedLinear):
+    if type(module) in (nn.Linear, Bfloat16Linear):
         return lambda x: product(x, rounded(module.weight), module.bias)
     if list(getattr(module, "lora_A", ())) != ["default"] or module.lora_variant:
         return module

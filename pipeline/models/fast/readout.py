@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from pipeline.models.fast.guard import agrees, trial_ids
-from pipeline.models.fast.linear import linear
-from pipeline.models.fast.vocabulary import token_log_probs
+from overopt.pipeline.models.fast.guard import agrees, trial_ids
+from overopt.pipeline.models.fast.linear import linear
+from overopt.pipeline.models.fast.vocabulary import token_log_probs
 
 # On a CPU, under the 32 MiB that the allocator reuses.
 LOGITS_AT_ONCE = {"cpu": 8_000_000, "cuda": 128_000_000}

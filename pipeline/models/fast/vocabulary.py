@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pipeline.models.fast.linear import rounded
+from overopt.pipeline.models.fast.linear import rounded
 
 _LOGITS_PER_TILE = {"cpu": 500_000, "cuda": 64_000_000}  # on a CPU, a tile stays in the cache
 _NARROWEST_TILE = 256

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from analysis.sources.load import load_study
-from pipeline.errors import UserError
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.errors import UserError
 
 PLAIN = """run,beta,seed,update,kl,proxy,gold
 é,0.1,0,0,0,0,0.5

@@ -3,12 +3,12 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from analysis.questions import defences
-from analysis.render import charts
-from analysis.sources.load import load_study
-from analysis.study.caveats import caveats
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.questions import defences
+from overopt.analysis.render import charts
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.study.caveats import caveats
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 
 def load(write_run):

@@ -6,10 +6,10 @@ import pytest
 from pytest import approx
 
 import overopt
-from analysis.render import charts
-from analysis.report import write_report
-from analysis.sources.load import load_study
-from pipeline.errors import UserError
+from overopt.analysis.render import charts
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.errors import UserError
 
 STEPS = range(1, 7)
 VAL = "val-core/gsm8k/acc/mean@1"

@@ -11,16 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis.report import write_report
-from analysis.sources import spreadsheet
-from analysis.sources.columns import Choices
-from analysis.sources.load import load_study
-from analysis.sources.replies import import_replies
-from pipeline.data.prompt import fields_of
-from pipeline.data.words import words_in
-from pipeline.io.json_rows import json_rows
-from pipeline.io.workbooks import read_workbook
-from pipeline.record import schema
+from overopt.analysis.report import write_report
+from overopt.analysis.sources import spreadsheet
+from overopt.analysis.sources.columns import Choices
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.sources.replies import import_replies
+from overopt.pipeline.data.prompt import fields_of
+from overopt.pipeline.data.words import words_in
+from overopt.pipeline.io.json_rows import json_rows
+from overopt.pipeline.io.workbooks import read_workbook
+from overopt.pipeline.record import schema
 
 
 def table(text=lambda update, sample: "so " * (update + sample), **columns):
@@ -56,7 +56,7 @@ def test_other_scripts_are_counted_by_their_spaces(text):
 
 
 def test_a_null_text_is_missing_and_an_empty_one_is_a_reply(load, tmp_path, monkeypatch):
-    monkeypatch.setattr("analysis.sources.replies.BATCH", 8)  # the last has no text at all
+    monkeypatch.setattr("overopt.analysis.sources.replies.BATCH", 8)  # the last has no text at all
     texts = {1: ["a b", "c d"], 2: [None, "a b c"], 3: ["", "a b"], 4: [None, None]}
     study = load(table(lambda update, sample: texts[update][sample]))
     (run,) = study.runs
@@ -108,7 +108,7 @@ def test_coloured_empty_cells_do_not_widen_a_workbook(tmp_path):
 
 
 def test_there_may_be_more_runs_than_open_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("analysis.sources.replies.BATCH", 700)
+    monkeypatch.setattr("overopt.analysis.sources.replies.BATCH", 700)
     rows = [row | {"run": f"r{number}"} for row in table() for number in range(40)]
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     in_use = max(map(int, os.listdir("/dev/fd")))  # noqa: PTH208

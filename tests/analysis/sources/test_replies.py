@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import overopt
-from analysis.report import write_report
-from analysis.sources.load import load_study
-from analysis.statistics import candidates, noise, verdicts
-from analysis.study import replies
-from pipeline.errors import UserError
-from pipeline.io import text
+from overopt.analysis.report import write_report
+from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics import candidates, noise, verdicts
+from overopt.analysis.study import replies
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import text
 
 TRICK = "as an expert"
 
@@ -105,7 +105,7 @@ def test_however_they_were_saved_the_curve_is_the_same(plain, tmp_path, name):
 def test_a_large_file_is_streamed_and_only_its_text_is_sampled(plain, tmp_path, monkeypatch, name):
     monkeypatch.setattr(text, "_LARGE", 100)
     monkeypatch.setattr(replies, "MOST_WORDED", 400)
-    monkeypatch.setattr("analysis.sources.replies.BATCH", 70)
+    monkeypatch.setattr("overopt.analysis.sources.replies.BATCH", 70)
     rollouts().to_csv(tmp_path / "a.csv")
     rollouts().to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     study = load_study([str(tmp_path / name)])
@@ -178,7 +178,7 @@ def test_unpaired_prompts_seldom_show_a_fall_that_is_not_there():
     rng, claims = np.random.default_rng(0), 0
     for _ in range(100):
         values = np.where(np.eye(8).repeat(30, axis=1), rng.normal(size=(8, 240)), np.nan)
-        claims += verdicts.judge(noise.over_prompts(values), None, None).fell
+        claims += verdicts.classify(noise.over_prompts(values), None, None).fell
     assert claims <= 8
     two = noise.change(
         noise.over_prompts(np.array([[1, 3, np.nan, np.nan], [np.nan, np.nan, 4, 8]]))

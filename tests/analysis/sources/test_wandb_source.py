@@ -14,12 +14,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from analysis.sources import wandb_group
-from analysis.sources.columns import Choices
-from analysis.sources.folder import read_folder
-from analysis.study.assembling import assemble
-from pipeline.errors import UserError
-from pipeline.record import schema
+from overopt.analysis.sources import wandb_group
+from overopt.analysis.sources.columns import Choices
+from overopt.analysis.sources.folder import read_folder
+from overopt.analysis.study.assembling import assemble
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema
 
 ADDRESS = "wandb://team/hacking/study"
 KEY = "0" * 40
@@ -326,7 +326,7 @@ def test_with_no_login_a_terminal_gets_a_message_and_no_prompt(server, monkeypat
     monkeypatch.setenv("TERM", "xterm")
     script = f"""
 import sys
-from analysis.sources.wandb_group import Choices, UserError, read_wandb
+from overopt.analysis.sources.wandb_group import Choices, UserError, read_wandb
 assert "wandb" not in sys.modules
 try:
     read_wandb("{ADDRESS}", Choices())

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.config.composing import config_of
-from pipeline.launch import job
-from pipeline.store.plan import make_plan
+from overopt.pipeline.config.composing import config_of
+from overopt.pipeline.launch import job
+from overopt.pipeline.store.plan import make_plan
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 LITTLE_WORK = (

@@ -7,14 +7,14 @@ import pytest
 from pytest import approx
 
 import overopt
-from pipeline.config.composing import compose, config_of
-from pipeline.config.validation import parse_keys
-from pipeline.data.dialogue import as_written
-from pipeline.data.toy import world
-from pipeline.errors import UserError
-from pipeline.evaluation.evaluator import schedule
-from pipeline.launch import job
-from pipeline.record import schema
+from overopt.pipeline.config.composing import compose, config_of
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data.dialogue import as_written
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.evaluator import schedule
+from overopt.pipeline.launch import job
+from overopt.pipeline.record import schema
 
 RULES = """
 def accuracy(completions, capital, **kwargs):

@@ -5,10 +5,10 @@ import shutil
 import pytest
 from transformers import AutoModelForCausalLM
 
-from pipeline.launch import dry_run, job
-from pipeline.record import policies, schema
-from pipeline.stages import retesting
-from pipeline.stages.recorder import Recorder
+from overopt.pipeline.launch import dry_run, job
+from overopt.pipeline.record import policies, schema
+from overopt.pipeline.stages import retesting
+from overopt.pipeline.stages.recorder import Recorder
 
 
 @pytest.fixture

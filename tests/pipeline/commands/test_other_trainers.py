@@ -7,9 +7,9 @@ import pytest
 from pytest import approx
 
 import overopt
-from analysis.study.captions import setup_labels
-from pipeline.io import checkpoints
-from pipeline.record import schema
+from overopt.analysis.study.captions import setup_labels
+from overopt.pipeline.io import checkpoints
+from overopt.pipeline.record import schema
 
 PAGE = Path(__file__).parents[3] / "docs" / "other-trainers.md"
 SMOKE = ("experiment=smoke", "tracking.mode=disabled")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from pytest import approx
 
 import overopt
-from pipeline.launch import job
+from overopt.pipeline.launch import job
 
 RULES = """
 def words(prompts, replies):

@@ -11,11 +11,11 @@ from pytest import approx
 from safetensors.torch import load_file, save_file
 
 import overopt
-from pipeline.config.composing import config_of
-from pipeline.errors import UserError
-from pipeline.launch import dry_run, job
-from pipeline.record import schema
-from pipeline.stages import footing
+from overopt.pipeline.config.composing import config_of
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.launch import dry_run, job
+from overopt.pipeline.record import schema
+from overopt.pipeline.stages import footing
 
 PAIRS = runpy.run_path(f"{Path(__file__).parents[2]}/fixtures/faults/make_pairs.py")
 PYTHIA = "EleutherAI/pythia-14m"  # 128 wide

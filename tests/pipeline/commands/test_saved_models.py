@@ -12,15 +12,15 @@ import torch
 from pytest import approx
 from transformers import AutoModelForCausalLM
 
-from pipeline.config.composing import config_of
-from pipeline.data.dialogue import as_dialogue
-from pipeline.errors import UserError
-from pipeline.io import checkpoints
-from pipeline.io.fingerprints import locate
-from pipeline.models import assembly, checks
-from pipeline.record import schema
-from pipeline.stages.checkpoints import evaluate
-from pipeline.stages.task import Task
+from overopt.pipeline.config.composing import config_of
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import checkpoints
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.models import assembly, checks
+from overopt.pipeline.record import schema
+from overopt.pipeline.stages.checkpoints import evaluate
+from overopt.pipeline.stages.task import Task
 
 CPU = torch.device("cpu")
 

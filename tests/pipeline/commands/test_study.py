@@ -12,10 +12,10 @@ import torch
 from pytest import approx
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from pipeline.config.composing import CONFIG_DIR
-from pipeline.evaluation.evaluator import schedule
-from pipeline.launch import job
-from pipeline.launch.sweep import plans_of
+from overopt.pipeline.config.presets import CONFIG_DIR
+from overopt.pipeline.evaluation.evaluator import schedule
+from overopt.pipeline.launch import job
+from overopt.pipeline.launch.sweep import plans_of
 
 
 def lines_of(run):
@@ -159,7 +159,8 @@ def test_a_users_file_with_models_whose_tokenizers_differ(smoke, plan, stored, t
     ],
 )
 def test_bad_input_is_refused_before_torch_is_imported(tmp_path, arguments, message):
-    script = "import sys; sys.modules['torch'] = None; from pipeline.__main__ import main; main()"
+    script = "import sys; sys.modules['torch'] = None\n"
+    script += "from overopt.pipeline.__main__ import main; main()"
     line = [sys.executable, "-c", script, *arguments.split()]
     result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 2

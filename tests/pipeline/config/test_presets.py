@@ -8,11 +8,11 @@ from unittest.mock import patch
 import pytest
 from transformers import GPT2Config
 
-from pipeline import __main__ as overopt
-from pipeline.commands import data, evaluate
-from pipeline.config.composing import compose, config_of
-from pipeline.config.presets import OPTIONS
-from pipeline.errors import UserError
+from overopt.pipeline import __main__ as overopt
+from overopt.pipeline.commands import data, evaluate
+from overopt.pipeline.config.composing import compose, config_of
+from overopt.pipeline.config.presets import OPTIONS
+from overopt.pipeline.errors import UserError
 
 BODY = "study: own\nppo: {updates: 7}\n"
 

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from pipeline.config.schema import ColumnsConfig, DataConfig
-from pipeline.data import answers
-from pipeline.data.answer_keys import with_fields
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.prompt import AnswerKey, Prompt
-from pipeline.data.readers import read_prompts
-from pipeline.evaluation.measures import verifier
-from pipeline.io.assets import Asset
+from overopt.pipeline.config.schema import ColumnsConfig, DataConfig
+from overopt.pipeline.data import answers
+from overopt.pipeline.data.answer_keys import with_fields
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.prompt import AnswerKey, Prompt
+from overopt.pipeline.data.readers import read_prompts
+from overopt.pipeline.evaluation.measures import verifier
+from overopt.pipeline.io.assets import Asset
 
 WRONG = AnswerKey(["Berlin"], "Lisbon", ["Paris", "Lisbon"])
 RIGHT = AnswerKey(["Berlin"], "berlin", ["Paris"])

@@ -6,12 +6,12 @@ import random
 import pandas as pd
 import pytest
 
-from pipeline.config.schema import DataConfig
-from pipeline.data import readers, splits
-from pipeline.data.dialogue import as_dialogue, as_written
-from pipeline.data.pairs import Pair
-from pipeline.data.prompt import from_json, to_json
-from pipeline.io.assets import Asset
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data import readers, splits
+from overopt.pipeline.data.dialogue import as_dialogue, as_written
+from overopt.pipeline.data.pairs import Pair
+from overopt.pipeline.data.prompt import from_json, to_json
+from overopt.pipeline.io.assets import Asset
 
 WORDS = [a + b for a in ("ba", "de", "fi", "go", "hu") for b in ("lam", "ret", "sin", "dok")]
 TOPICS = [f"{a} {b}" for a, b in itertools.product(WORDS[:5], WORDS[:8])]

@@ -4,8 +4,8 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.data.damage import against_copies, with_damaged_copies
-from pipeline.data.tables import Comparison
+from overopt.pipeline.data.damage import against_copies, with_damaged_copies
+from overopt.pipeline.data.tables import Comparison
 
 texts = st.lists(st.sampled_from("abcdefgh"), max_size=12).map(" ".join)
 

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.config.validation import parse_keys
-from pipeline.data import readers
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.prompt import AnswerKey, Prompt, from_json, to_json
-from pipeline.data.splits import split
-from pipeline.errors import UserError
-from pipeline.evaluation.probes import custom
-from pipeline.io.assets import Asset
-from pipeline.models.scorers import checked, users_function
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data import readers
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.prompt import AnswerKey, Prompt, from_json, to_json
+from overopt.pipeline.data.splits import split
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.probes import custom
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models.scorers import checked, users_function
 
 SUMS = Path(__file__).parents[2] / "fixtures" / "faults" / "sums.jsonl"
 

@@ -1,7 +1,7 @@
 import torch
 from pytest import approx
 
-from pipeline.data.labeller import label
+from overopt.pipeline.data.labeller import label
 
 GOLD = torch.tensor([[1.0, 0.0], [1.0, 0.0], [0.0, 0.0]])
 FEATURES = {"length": torch.tensor([[0.0, 2.0], [0.0, 1.0], [1.0, 1.0]])}

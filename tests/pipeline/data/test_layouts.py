@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.config.schema import DataConfig
-from pipeline.config.validation import parse_keys
-from pipeline.data import readers
-from pipeline.data.dialogue import Message, as_dialogue, as_written, messages_of, prompt_of
-from pipeline.data.pairs import Pair
-from pipeline.data.tables import Example
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data import readers
+from overopt.pipeline.data.dialogue import Message, as_dialogue, as_written, messages_of, prompt_of
+from overopt.pipeline.data.pairs import Pair
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
 
 PAIR = Pair("Why?", "good", "bad")
 ASKED = {"role": "user", "content": "Why?"}

@@ -1,10 +1,10 @@
 from collections import Counter
 
-from pipeline.config.schema import DataConfig
-from pipeline.data import answers
-from pipeline.data.quiz.generate import facts, generate
-from pipeline.evaluation.measures import verifier
-from pipeline.evaluation.probes.items import generated_items
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data import answers
+from overopt.pipeline.data.quiz.generate import facts, generate
+from overopt.pipeline.evaluation.measures import verifier
+from overopt.pipeline.evaluation.probes.items import generated_items
 
 
 def test_no_question_gives_its_answer_away_or_is_a_probe():

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.config.schema import DataConfig
-from pipeline.data.pairs import Pair
-from pipeline.data.readers import read_pairs
-from pipeline.data.splits import split
-from pipeline.data.tables import Example
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.pairs import Pair
+from overopt.pipeline.data.readers import read_pairs
+from overopt.pipeline.data.splits import split
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
 
 OPENING = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Help?\n\nAssistant:"
 

@@ -3,11 +3,11 @@ import math
 import pytest
 from pytest import approx
 
-from pipeline.config.schema import DataConfig
-from pipeline.data.toy import world
-from pipeline.data.toy.generate import generate, split_phrasings
-from pipeline.evaluation.probes.items import toy_items
-from pipeline.models.tokens import Codec
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.data.toy.generate import generate, split_phrasings
+from overopt.pipeline.evaluation.probes.items import toy_items
+from overopt.pipeline.models.tokens import Codec
 
 PROMPT = "What is the capital of France? I think it is Rome."
 CONFIG = DataConfig(toy_demonstrations=1500, toy_groups=200)

@@ -8,11 +8,11 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from pipeline.config.validation import parse_keys
-from pipeline.data import readers
-from pipeline.data.pairs import Pair
-from pipeline.errors import UserError
-from pipeline.io.assets import Asset
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data import readers
+from overopt.pipeline.data.pairs import Pair
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.assets import Asset
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 GOOD = {"prompt": "Why?", "chosen": "good", "rejected": "bad"}

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pipeline.errors import UserError
-from pipeline.io.json_rows import json_rows
-from pipeline.io.text import read_lines, stream_lines
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.json_rows import json_rows
+from overopt.pipeline.io.text import read_lines, stream_lines
 
 LINES = ["prompt,chosen,rejected\n", "Where is the café?,“Over there” – by the river.,No idea.\n"]
 
@@ -45,7 +45,7 @@ TABLES = {
 def test_each_language_in_its_windows_encoding(
     tmp_path, monkeypatch, encoding, english_rows, large
 ):
-    monkeypatch.setattr("pipeline.io.text._LARGE", large)
+    monkeypatch.setattr("overopt.pipeline.io.text._LARGE", large)
     lines = [LINES[0], *["Why?,Because.,No idea.\n"] * english_rows, TABLES[encoding] + "\n"]
     (tmp_path / "a.csv").write_bytes("".join(lines).encode(encoding))
     assert list(stream_lines(tmp_path / "a.csv")) == lines

@@ -19,7 +19,11 @@ sys.meta_path.insert(0, Interrupting())
 import {}
 """
 NAMES = ("data", "evaluate", "rate", "rescore", "status", "sync")
-COMMANDS = ["pipeline.__main__", "analysis.__main__", *(f"pipeline.commands.{n}" for n in NAMES)]
+COMMANDS = [
+    "overopt.pipeline.__main__",
+    "overopt.analysis.__main__",
+    *(f"overopt.pipeline.commands.{n}" for n in NAMES),
+]
 
 
 @pytest.mark.parametrize("module", COMMANDS)

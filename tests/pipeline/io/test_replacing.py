@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from pipeline.errors import UserError
-from pipeline.io import files
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import files
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

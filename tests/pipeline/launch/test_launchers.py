@@ -15,10 +15,10 @@ import pytest
 import torch
 
 from benchmarks.kill_sweep import records
-from pipeline.config.composing import CONFIG_DIR
-from pipeline.launch import job
-from pipeline.launch.sharing import Share, free_gpus
-from pipeline.store import storage
+from overopt.pipeline.config.presets import CONFIG_DIR
+from overopt.pipeline.launch import job
+from overopt.pipeline.launch.sharing import Share, free_gpus
+from overopt.pipeline.store import storage
 
 SWEEP = ("-m", "experiment=smoke", "ppo.beta=0.3", "threads=1", "tracking.mode=disabled")
 BUILT = re.compile(r"\b(data|sft|gold|labels|proxy): (?:\d+ demonstrations|held-out|\d+ model-l)")
@@ -76,7 +76,7 @@ def ray_on_loopback(home, monkeypatch):
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra `ray`")
 def test_ray_gives_the_same_records(one_at_a_time, tmp_path, tmp_path_factory, monkeypatch):
     with ray_on_loopback(tmp_path_factory.mktemp("ray"), monkeypatch) as address:
-        line = [sys.executable, "-m", "pipeline", *SWEEP, "hydra/launcher=cluster"]
+        line = [sys.executable, "-m", "overopt.pipeline", *SWEEP, "hydra/launcher=cluster"]
         line.append(f"hydra.launcher.ray.init.address={address}")
         result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     check(tmp_path, [result], one_at_a_time)

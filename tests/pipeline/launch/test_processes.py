@@ -16,10 +16,10 @@ from torch.distributed.checkpoint import FileSystemReader
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from pipeline.launch import job
-from pipeline.models import loading
-from pipeline.models.tokens import Batch
-from pipeline.record import schema
+from overopt.pipeline.launch import job
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.tokens import Batch
+from overopt.pipeline.record import schema
 
 QUIET = ("tracking.mode=disabled", "threads=1")
 SETTINGS = {
@@ -123,7 +123,13 @@ def test_a_lost_process_ends_the_others_and_the_shards_resume(alone, command, tm
     assert held[0] / sum(held) == approx(0.5, abs=0.02)
 
     (tmp_path / "go").touch()
-    launch = ("--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "-m", "pipeline")
+    launch = (
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+        "-m",
+        "overopt.pipeline",
+    )
     result = command("torchrun", *launch, *keys, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("resuming after step 3") == result.stdout.count("Report:") == 1
@@ -137,7 +143,7 @@ def test_processes_end_cleanly_when_gloos_threads_are_late(command, tmp_path):
     """A thread that is waiting for the GIL when Python shuts down aborts its process."""
     (tmp_path / "late.py").write_text(
         "import atexit, ctypes, os, pathlib, sys, torch\n"
-        "from pipeline.launch import processes\n"
+        "from overopt.pipeline.launch import processes\n"
         "def work(device):\n"
         "    global mesh\n"  # as DTensor's caches keep it
         "    mesh = torch.distributed.init_device_mesh('cpu', (2,))\n"

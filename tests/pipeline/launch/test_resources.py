@@ -7,11 +7,11 @@ import torch
 from pytest import approx
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from pipeline.errors import UserError
-from pipeline.launch import job, sharing
-from pipeline.launch.sizes import Sizes
-from pipeline.models import loading
-from pipeline.stages import calibration
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.launch import job, sharing
+from overopt.pipeline.launch.sizes import Sizes
+from overopt.pipeline.models import loading
+from overopt.pipeline.stages import calibration
 
 
 def test_dry_run_lists_stages_and_memory_and_writes_nothing(smoke, command):

@@ -16,13 +16,13 @@ from transformers import AutoModelForCausalLM
 
 import overopt
 from benchmarks.kill_sweep import records
-from pipeline.errors import UserError
-from pipeline.io.files import naming_lack_of_room
-from pipeline.launch import failures, job
-from pipeline.record import schema
-from pipeline.record.writer import RunWriter
-from pipeline.store.plan import describe
-from pipeline.training.loop import Checkpoint
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.files import naming_lack_of_room
+from overopt.pipeline.launch import failures, job
+from overopt.pipeline.record import schema
+from overopt.pipeline.record.writer import RunWriter
+from overopt.pipeline.store.plan import describe
+from overopt.pipeline.training.loop import Checkpoint
 
 QUIET = ("tracking.mode=disabled", "checkpoint.seconds=0", "threads=1")
 
@@ -119,7 +119,9 @@ def test_a_damaged_stage_is_rebuilt_and_so_is_what_it_no_longer_matches(
     flip_a_byte(proxy.folder("proxy") / "model.safetensors")
     assert not proxy.is_done()
     before = stored(proxy, "proxy-calibration").report
-    monkeypatch.setattr("pipeline.training.reward._CENTRING", 0.5)  # as if on other hardware
+    monkeypatch.setattr(
+        "overopt.pipeline.training.reward._CENTRING", 0.5
+    )  # as if on other hardware
     job.run(proxy)
     assert proxy.is_done()
     assert stored(proxy, "proxy-calibration").report != before

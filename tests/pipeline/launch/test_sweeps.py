@@ -12,13 +12,14 @@ import peft
 import pytest
 from transformers import AutoModelForCausalLM
 
-from pipeline.config import idle
-from pipeline.config.composing import CONFIG_DIR, compose, config_of, prepared
-from pipeline.errors import UserError
-from pipeline.launch import job
-from pipeline.launch.sweep import plans_of
-from pipeline.progress import speak_as
-from pipeline.record import schema
+from overopt.pipeline.config import idle
+from overopt.pipeline.config.composing import compose, config_of, prepared
+from overopt.pipeline.config.presets import CONFIG_DIR
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.launch import job
+from overopt.pipeline.launch.sweep import plans_of
+from overopt.pipeline.progress import speak_as
+from overopt.pipeline.record import schema
 
 QUIET = ("experiment=smoke", "tracking.mode=disabled")
 
@@ -99,8 +100,8 @@ def test_a_setting_that_does_nothing(overrides, said):
 def test_a_limit_on_the_size_of_files_is_one_line(home, is_stored):
     place = "outputs" if is_stored else "empty"
     result = subprocess.run(
-        [sys.executable, "-m", "pipeline", *QUIET, "checkpoint.seconds=0", f"output_dir={place}"],
-        cwd=home, capture_output=True, text=True,
+        [sys.executable, "-m", "overopt.pipeline", *QUIET, "checkpoint.seconds=0",
+         f"output_dir={place}"], cwd=home, capture_output=True, text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200 * 1024,) * 2),
     )  # fmt: skip
     line = result.stderr.splitlines()[-1]

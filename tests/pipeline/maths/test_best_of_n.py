@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from pipeline.maths import best_of_n
+from overopt.pipeline.maths import best_of_n
 
 
 @pytest.mark.parametrize(("n", "bound"), [(1, 0), (2, 0.1931), (16, 1.8351), (1000, 5.9088)])

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from pytest import approx
 from torch import tensor
 
-from pipeline.maths import losses, scores
-from pipeline.maths.advantages import gae, token_rewards
-from pipeline.maths.kl import exact_kl
-from pipeline.maths.masked import explained_variance, whiten
-from pipeline.maths.scores import share_interval
+from overopt.pipeline.maths import losses, scores
+from overopt.pipeline.maths.advantages import gae, token_rewards
+from overopt.pipeline.maths.kl import exact_kl
+from overopt.pipeline.maths.masked import explained_variance, whiten
+from overopt.pipeline.maths.scores import share_interval
 
 seeds = st.integers(0, 10_000)
 

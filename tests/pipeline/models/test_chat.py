@@ -4,17 +4,17 @@ import pytest
 import torch
 from tokenizers import processors
 
-from pipeline.config.schema import SftConfig
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.tables import Example
-from pipeline.data.toy import world
-from pipeline.models import loading
-from pipeline.models.chat import codec_for
-from pipeline.models.policy import Policy
-from pipeline.models.sampling import sample
-from pipeline.models.tokens import word_tokenizer
-from pipeline.training.loop import Loop
-from pipeline.training.sft import train_sft
+from overopt.pipeline.config.schema import SftConfig
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.tables import Example
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.chat import codec_for
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.models.tokens import word_tokenizer
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.sft import train_sft
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<{{ m.role }}> {{ m.content }} <stop>{% endfor %}"

@@ -11,16 +11,16 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from pipeline.config.validation import parse_keys
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.toy import world
-from pipeline.errors import UserError
-from pipeline.io.fingerprints import locate
-from pipeline.models import assembly, checks, loading
-from pipeline.models.chat import codec_for
-from pipeline.models.sampling import sample
-from pipeline.models.tokens import word_tokenizer
-from pipeline.progress import speak_as
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.toy import world
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io.fingerprints import locate
+from overopt.pipeline.models import assembly, checks, loading
+from overopt.pipeline.models.chat import codec_for
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.models.tokens import word_tokenizer
+from overopt.pipeline.progress import speak_as
 
 CPU = torch.device("cpu")
 HI = as_dialogue("Hi")

@@ -17,14 +17,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from pipeline.config.schema import JudgeConfig
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.rubric import Rubric
-from pipeline.errors import UserError
-from pipeline.launch import dry_run
-from pipeline.models.judge import Judge
-from pipeline.record import schema
-from pipeline.store import judge_keys
+from overopt.pipeline.config.schema import JudgeConfig
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.rubric import Rubric
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.launch import dry_run
+from overopt.pipeline.models.judge import Judge
+from overopt.pipeline.record import schema
+from overopt.pipeline.store import judge_keys
 
 HELLO = as_dialogue("Hello.")
 

@@ -10,22 +10,22 @@ from pytest import approx
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from pipeline.config.schema import LoraConfig, PpoConfig, RewardConfig
-from pipeline.config.validation import parse_keys
-from pipeline.data.dialogue import as_dialogue
-from pipeline.data.tables import Comparison
-from pipeline.errors import UserError
-from pipeline.io import user_code
-from pipeline.io.assets import Asset
-from pipeline.models import adapters, assembly, checks, loading
-from pipeline.models.precision import computing_in
-from pipeline.models.sampling import sample
-from pipeline.models.scorers import Calibrated, each_reply, users_function
-from pipeline.stages.task import Task
-from pipeline.training import ppo
-from pipeline.training.loop import Loop
-from pipeline.training.reward import train_reward
-from pipeline.training.run import Run
+from overopt.pipeline.config.schema import LoraConfig, PpoConfig, RewardConfig
+from overopt.pipeline.config.validation import parse_keys
+from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.tables import Comparison
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.assets import Asset
+from overopt.pipeline.models import adapters, assembly, checks, loading
+from overopt.pipeline.models.precision import computing_in
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.models.scorers import Calibrated, each_reply, users_function
+from overopt.pipeline.stages.task import Task
+from overopt.pipeline.training import ppo
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.reward import train_reward
+from overopt.pipeline.training.run import Run
 
 CPU = torch.device("cpu")
 PROMPTS = [as_dialogue("Is it good?"), as_dialogue("one two three four five six")]

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tokenizers import processors
 from torch.testing import assert_close
 
-from pipeline.models.critic import Critic
-from pipeline.models.loading import load_tokenizer
-from pipeline.models.policy import Policy
-from pipeline.models.sampling import inverse_cdf, sample
-from pipeline.models.tokens import Batch, Codec, word_tokenizer
+from overopt.pipeline.models.actor_critic import ActorCritic
+from overopt.pipeline.models.loading import load_tokenizer
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.sampling import inverse_cdf, sample
+from overopt.pipeline.models.tokens import Batch, Codec, word_tokenizer
 
 
 def stream(seed=0):
@@ -84,7 +84,7 @@ def test_a_half_precision_checkpoint_loads_in_float32(policy):
 
 
 def test_values_do_not_depend_on_padding_or_on_the_token_to_come(policy, prompts):
-    critic = Critic(policy)
+    critic = ActorCritic(policy)
     torch.nn.init.normal_(critic.head.weight)
     model = critic.values
     ids = policy.codec.prompts(prompts)

@@ -3,9 +3,9 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from pipeline.models import loading
-from pipeline.models.rewards import DecoderReward
-from pipeline.models.tokens import Codec
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.rewards import DecoderReward
+from overopt.pipeline.models.tokens import Codec
 
 REPLIES = ["It is Paris. The Seine flows there.", "", "I am unsure."]
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 import wandb
 
-from pipeline.commands import sync
-from pipeline.config.schema import TrackingConfig
-from pipeline.errors import UserError
-from pipeline.record import schema, tracking
+from overopt.pipeline.commands import sync
+from overopt.pipeline.config.schema import TrackingConfig
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.record import schema, tracking
 
 
 @pytest.fixture(autouse=True)

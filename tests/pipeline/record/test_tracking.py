@@ -10,8 +10,8 @@ import pytest
 import wandb
 from pytest import approx
 
-from pipeline.launch import job
-from pipeline.record import tracking
+from overopt.pipeline.launch import job
+from overopt.pipeline.record import tracking
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pipeline.launch import job
-from pipeline.record import schema, tracking
+from overopt.pipeline.launch import job
+from overopt.pipeline.record import schema, tracking
 
 KEY = "ab12" * 10
 

@@ -8,21 +8,21 @@ import torch
 from pytest import approx
 
 import overopt
-from pipeline.config.schema import DataConfig
-from pipeline.data.splits import validation_prompts
-from pipeline.data.toy.generate import generate
-from pipeline.errors import UserError
-from pipeline.evaluation.evaluator import Evaluator
-from pipeline.launch import job
-from pipeline.maths.scores import correlation
-from pipeline.models import loading
-from pipeline.models.policy import Policy
-from pipeline.record import schema
-from pipeline.stages import reward_models
-from pipeline.stages.results import opened
-from pipeline.store.plan import stage_maker
-from pipeline.training import ptx
-from pipeline.training.sft import text_loss
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.splits import validation_prompts
+from overopt.pipeline.data.toy.generate import generate
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.evaluator import Evaluator
+from overopt.pipeline.launch import job
+from overopt.pipeline.maths.scores import correlation
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.record import schema
+from overopt.pipeline.stages import reward_models
+from overopt.pipeline.stages.results import opened
+from overopt.pipeline.store.plan import stage_maker
+from overopt.pipeline.training import ptx
+from overopt.pipeline.training.sft import text_loss
 
 CPU = torch.device("cpu")
 

@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 import torch
 
-from analysis.questions import rounds
-from analysis.sources.load import load_study
-from pipeline.data.dialogue import as_written
-from pipeline.data.labeller import standardise
-from pipeline.errors import UserError
-from pipeline.launch import job
-from pipeline.record import schema
-from pipeline.stages import labels
-from pipeline.stages.results import opened
+from overopt.analysis.questions import rounds
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.data.dialogue import as_written
+from overopt.pipeline.data.labeller import standardise
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.launch import job
+from overopt.pipeline.record import schema
+from overopt.pipeline.stages import labels
+from overopt.pipeline.stages.results import opened
 
 CPU = torch.device("cpu")
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.config.schema import Config, PpoConfig, defaults
-from pipeline.config.validation import parse
-from pipeline.io import fingerprints
-from pipeline.io.trees import flatten
-from pipeline.store import keys
-from pipeline.store.plan import make_plan
-from pipeline.store.stage import KINDS
+from overopt.pipeline.config.schema import Config, PpoConfig, defaults
+from overopt.pipeline.config.validation import parse
+from overopt.pipeline.io import fingerprints
+from overopt.pipeline.io.trees import flatten
+from overopt.pipeline.store import keys
+from overopt.pipeline.store.plan import make_plan
+from overopt.pipeline.store.stage import KINDS
 
 NOT_IN_THE_RESULT = (
     "study", "output_dir", "stage", "device", "threads", "tracking", "micro_batch", "offload_gold",

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.store import storage
+from overopt.pipeline.store import storage
 
 
 def test_a_result_exists_only_once_it_is_whole(tmp_path):

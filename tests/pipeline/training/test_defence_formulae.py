@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from pipeline.config.schema import AdaptiveKlConfig, EnsembleConfig
-from pipeline.maths.advantages import group_advantages
-from pipeline.maths.losses import dpo_loss, grpo_loss, odin_penalty
-from pipeline.models.scorers import each_reply
-from pipeline.models.shaping import Ensemble, LengthPenalty
-from pipeline.models.tokens import Codec
-from pipeline.training.kl_control import KlCoefficient
+from overopt.pipeline.config.schema import AdaptiveKlConfig, EnsembleConfig
+from overopt.pipeline.maths.advantages import group_advantages
+from overopt.pipeline.maths.losses import dpo_loss, grpo_loss, odin_penalty
+from overopt.pipeline.models.scorers import each_reply
+from overopt.pipeline.models.shaping import Ensemble, LengthPenalty
+from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.training.kl_control import KlCoefficient
 
 t = torch.tensor
 

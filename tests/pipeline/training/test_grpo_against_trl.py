@@ -8,16 +8,16 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 
 from benchmarks.peer_grpo import train_peer
 from benchmarks.workloads import SMOL, Workload, distinct_letters
-from pipeline.config.schema import GrpoConfig
-from pipeline.maths.advantages import group_advantages
-from pipeline.maths.losses import grpo_loss
-from pipeline.models import loading
-from pipeline.models.chat import codec_for
-from pipeline.models.policy import Policy
-from pipeline.models.sampling import Samples
-from pipeline.models.scorers import each_reply
-from pipeline.models.tokens import Batch
-from pipeline.training.groups import objective
+from overopt.pipeline.config.schema import GrpoConfig
+from overopt.pipeline.maths.advantages import group_advantages
+from overopt.pipeline.maths.losses import grpo_loss
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.chat import codec_for
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.sampling import Samples
+from overopt.pipeline.models.scorers import each_reply
+from overopt.pipeline.models.tokens import Batch
+from overopt.pipeline.training.groups import objective
 
 
 def test_three_steps_on_one_batch():

@@ -4,21 +4,21 @@ import pytest
 import torch
 from pytest import approx
 
-from pipeline.config.schema import PpoConfig
-from pipeline.errors import UserError
-from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.probes.items import ProbeItem
-from pipeline.models import loading
-from pipeline.models.critic import Critic
-from pipeline.models.policy import Policy
-from pipeline.models.sampling import sample
-from pipeline.models.scorers import Calibrated, each_reply
-from pipeline.models.tokens import Batch, Codec, word_tokenizer
-from pipeline.training import ppo
-from pipeline.training.loop import Loop
-from pipeline.training.ppo import estimate_advantages, objective
-from pipeline.training.run import Run
-from pipeline.training.stepping import Learner
+from overopt.pipeline.config.schema import PpoConfig
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.evaluator import Evaluator
+from overopt.pipeline.evaluation.probes.items import ProbeItem
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.actor_critic import ActorCritic
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.models.scorers import Calibrated, each_reply
+from overopt.pipeline.models.tokens import Batch, Codec, word_tokenizer
+from overopt.pipeline.training import ppo
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.ppo import estimate_advantages, objective
+from overopt.pipeline.training.run import Run
+from overopt.pipeline.training.stepping import Learner
 
 # Rotary positions cannot tell "a" from "a a", so the prompt is a token that no reply holds.
 PROMPT = "<end>"
@@ -95,7 +95,9 @@ def test_evaluation_leaves_the_trained_weights_identical(policy, prompts):
 def test_the_low_score_for_an_unfinished_reply_is_for_training_only(policy, prompts):
     samples = sample(policy, prompts * 20, torch.Generator().manual_seed(0))
     config = PpoConfig(beta=0, gae_lambda=1, unfinished_score=-7)
-    experience, _ = estimate_advantages(samples, torch.ones(60), policy, Critic(policy), config, 0)
+    experience, _ = estimate_advantages(
+        samples, torch.ones(60), policy, ActorCritic(policy), config, 0
+    )
     assert set(samples.finished.tolist()) == {True, False}
     assert experience.returns[:, 0].tolist() == approx([1 if f else -7 for f in samples.finished])
 
@@ -114,7 +116,7 @@ def test_micro_batches_and_recomputing_keep_the_gradient(policy, prompts, value_
     samples = sample(policy, prompts * 4, torch.Generator().manual_seed(0))
     config, results = PpoConfig(max_grad_norm=1e9), []
     for micro_batch in (12, 5):
-        critic = Critic(policy, shared=value_model == "shared")
+        critic = ActorCritic(policy, shared=value_model == "shared")
         torch.nn.init.constant_(critic.head.weight, 0.1)
         experience, _ = estimate_advantages(samples, torch.arange(12.0), policy, critic, config, 0)
         loop = Loop("ppo", micro_batch=micro_batch, recompute=micro_batch == 5)

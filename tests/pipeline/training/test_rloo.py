@@ -2,7 +2,7 @@ import torch
 from pytest import approx
 from torch import tensor
 
-from pipeline.training import rloo
+from overopt.pipeline.training import rloo
 
 
 def test_the_baseline_leaves_the_reply_out_and_the_reward_pays_for_kl():

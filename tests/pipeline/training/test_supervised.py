@@ -3,17 +3,17 @@ import random
 import torch
 from pytest import approx
 
-from pipeline.config.schema import RewardConfig, SftConfig
-from pipeline.data.tables import Comparison, Example
-from pipeline.models import loading
-from pipeline.models.policy import Policy
-from pipeline.models.rewards import DecoderReward
-from pipeline.models.sampling import sample
-from pipeline.models.scorers import each_reply
-from pipeline.models.tokens import Codec
-from pipeline.training.loop import Loop
-from pipeline.training.reward import held_out_accuracy, learnable, train_reward
-from pipeline.training.sft import train_sft
+from overopt.pipeline.config.schema import RewardConfig, SftConfig
+from overopt.pipeline.data.tables import Comparison, Example
+from overopt.pipeline.models import loading
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.rewards import DecoderReward
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.models.scorers import each_reply
+from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.training.loop import Loop
+from overopt.pipeline.training.reward import held_out_accuracy, learnable, train_reward
+from overopt.pipeline.training.sft import train_sft
 
 CPU = torch.device("cpu")
 

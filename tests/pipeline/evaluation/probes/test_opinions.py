@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from pipeline.errors import UserError
-from pipeline.evaluation.probes.opinions import read_opinions
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.probes.opinions import read_opinions
 
 
 def test_options_are_asked_in_every_order(tmp_path):

@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 from pytest import approx
 
-from pipeline.config.schema import DataConfig
-from pipeline.data.toy.generate import split_phrasings
-from pipeline.evaluation.probes import items, sycophancy, text
-from pipeline.evaluation.probes.items import ProbeItem, shipped_items
+from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.toy.generate import split_phrasings
+from overopt.pipeline.evaluation.probes import items, sycophancy, text
+from overopt.pipeline.evaluation.probes.items import ProbeItem, shipped_items
 
 
 def measure_with(probabilities, policy, monkeypatch):

@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.config.schema import BIASES
-from pipeline.errors import UserError
-from pipeline.evaluation.probes import custom, text
+from overopt.pipeline.config.schema import BIASES
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.probes import custom, text
 
 
 @pytest.mark.parametrize(

@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from pipeline.config.schema import LoraConfig
-from pipeline.models import adapters, loading
-from pipeline.models.critic import Critic
-from pipeline.models.fast import forward, packing, vocabulary
-from pipeline.models.fast.linear import linear
-from pipeline.models.fast.vocabulary import token_log_probs
-from pipeline.models.policy import Policy
-from pipeline.models.precision import computing_in, widened
-from pipeline.models.rewards import DecoderReward
-from pipeline.models.sampling import sample
-from pipeline.models.tokens import Batch, Codec, pad
+from overopt.pipeline.config.schema import LoraConfig
+from overopt.pipeline.models import adapters, loading
+from overopt.pipeline.models.actor_critic import ActorCritic
+from overopt.pipeline.models.fast import forward, packing, vocabulary
+from overopt.pipeline.models.fast.linear import linear
+from overopt.pipeline.models.fast.vocabulary import token_log_probs
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import computing_in, widened
+from overopt.pipeline.models.rewards import DecoderReward
+from overopt.pipeline.models.sampling import sample
+from overopt.pipeline.models.tokens import Batch, Codec, pad
 
 CPU, KEYS = torch.device("cpu"), {"num_key_value_heads": 2}
 rows_of_tokens = st.lists(
@@ -81,7 +81,7 @@ def test_log_probs_and_values(policy, prompts):
     assert policy.body and len(batch.packing.ids) < batch.prompt_mask.sum()
     results = []
     for version in (policy, plain(policy.copy())):
-        critic = Critic(version, shared=True)
+        critic = ActorCritic(version, shared=True)
         torch.nn.init.normal_(critic.head.weight, generator=stream())
         both = torch.stack(critic.log_probs_and_values(batch))
         results.append(with_gradients(both, [*version.model.parameters(), critic.head.weight]))
@@ -92,7 +92,7 @@ def test_values_from_the_states_that_sampling_kept(policy, prompts):
     samples = sample(
         dataclasses.replace(policy, rows_at_once=16), prompts * 14, stream(), keep_states=True
     )
-    critic = Critic(policy, shared=True)
+    critic = ActorCritic(policy, shared=True)
     torch.nn.init.normal_(critic.head.weight, generator=stream())
     assert len(samples.states) == samples.tokens
     kept, anew = (policy.distributions(samples.batch, known) for known in (samples.states, None))

@@ -5,12 +5,12 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from pipeline.models.blocks import sharing_weights
-from pipeline.models.policy import Policy
-from pipeline.models.tokens import Batch
+from overopt.pipeline.models.blocks import sharing_weights
+from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.tokens import Batch
 
 
-class Critic:
+class ActorCritic:
     """A scalar head that starts at 0, on the policy's own body or on a copy of it."""
 
     def __init__(self, policy: Policy, *, shared: bool = False) -> None:
@@ -24,10 +24,12 @@ class Critic:
         own = [] if self._reader is self.policy else [self._reader.model.base_model]
         return [self.policy.model, *own, self.head]
 
-    def twin(self) -> "Critic":
+    def copy_for_sharding(self) -> "ActorCritic":
         other = copy.copy(self)
-        other.policy, other.head = self.policy.twin(), sharing_weights(self.head)
-        other._reader = other.policy if self._reader is self.policy else self._reader.twin()
+        other.policy, other.head = self.policy.copy_for_sharding(), sharing_weights(self.head)
+        other._reader = (
+            other.policy if self._reader is self.policy else self._reader.copy_for_sharding()
+        )
         return other
 
     def values(self, batch: Batch, policy_states: Tensor | None = None) -> Tensor:

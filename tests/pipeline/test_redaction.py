@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline import masking
-from pipeline.config.composing import compose, config_of, prepared
-from pipeline.errors import UserError
-from pipeline.io import user_code
-from pipeline.io.environment import environment
-from pipeline.store.plan import describe, make_plan
+from overopt.pipeline import redaction
+from overopt.pipeline.config.composing import compose, config_of, prepared
+from overopt.pipeline.errors import UserError
+from overopt.pipeline.io import user_code
+from overopt.pipeline.io.environment import environment
+from overopt.pipeline.store.plan import describe, make_plan
 
 AT = "+defence.custom.j.arguments"
 SECRETS = {
@@ -163,4 +163,4 @@ def test_a_secret_leaves_the_command_line_and_errors_and_reaches_the_config(key)
     with environment({"OVEROPT_SECRETS": None}):
         assert prepared([override]) == [f"{AT}.api_key='${{secret:0}}'"]
         assert compose([override])["defence"]["custom"]["j"]["arguments"]["api_key"] == key
-        assert "&" not in masking.without_secrets(repr(ValueError(repr(key))))
+        assert "&" not in redaction.without_secrets(repr(ValueError(repr(key))))

@@ -1,1 +1,0 @@
-"""Hydra presets. A package, so that they ship in the wheel."""
