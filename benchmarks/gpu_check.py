@@ -22,12 +22,12 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 from benchmarks import workloads
 from benchmarks.speed import PHASES
 from overopt.pipeline.config.schema import OPTIMISERS, GrpoConfig
+from overopt.pipeline.data.episodes import each_reply
 from overopt.pipeline.data.toy import world
 from overopt.pipeline.launch import job
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.precision import computing_in
 from overopt.pipeline.models.sampling import Samples, sample
-from overopt.pipeline.models.scorers import each_reply
 from overopt.pipeline.models.tokens import Codec, word_tokenizer
 from overopt.pipeline.record import schema
 from overopt.pipeline.stages.recorder import Recorder

@@ -9,6 +9,7 @@ import datasets
 from transformers import PrinterCallback, TrainerCallback
 
 from benchmarks.workloads import Workload
+from overopt.pipeline.data.episodes import episodes_of
 
 warnings.filterwarnings("ignore", module="trl|transformers")
 
@@ -33,7 +34,7 @@ def train_peer(
             watch("end", None)
 
     def reward(prompts: list[str], completions: list[str], **_: Any) -> list[float]:
-        return work.reward(prompts, [text.strip() for text in completions]).tolist()
+        return work.reward(episodes_of(prompts, map(str.strip, completions))).total.tolist()
 
     config, codec = work.config, work.reference.codec
     texts = [codec.tokenizer.decode(ids) for ids in codec.prompts(work.prompts)]

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 from overopt.pipeline.config.composing import config_of
 from overopt.pipeline.config.schema import DataConfig, GrpoConfig, LoraConfig, PpoConfig
 from overopt.pipeline.data.dialogue import ASSISTANT
+from overopt.pipeline.data.episodes import each_reply
 from overopt.pipeline.data.readers import read_pairs
 from overopt.pipeline.io.fingerprints import locate
 from overopt.pipeline.launch import job
@@ -19,7 +20,7 @@ from overopt.pipeline.models import adapters, loading
 from overopt.pipeline.models.chat import codec_for
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.rewards import DecoderReward
-from overopt.pipeline.models.scorers import Calibrated, each_reply
+from overopt.pipeline.models.scorers import Calibrated
 from overopt.pipeline.models.tokens import Codec
 from overopt.pipeline.stages.results import opened
 from overopt.pipeline.store.plan import Plan, make_plan
@@ -37,7 +38,7 @@ HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 @dataclass(frozen=True)
 class Workload:
     reference: Policy
-    reward: Any  # a model for PPO, and any scorer for GRPO
+    reward: Any  # a model for PPO, and any reward for GRPO
     prompts: list[str]
     config: Any  # the optimiser's section
     mean: float = 0.0  # the reward's calibration
@@ -76,7 +77,7 @@ def stored(plan: Plan, kind: str) -> Any:
 def toy(plan: Plan) -> Workload:
     proxy = stored(plan, "proxy-calibration").load()
     return Workload(
-        stored(plan, "sft").load(), proxy.scorer, stored(plan, "data").prompts(), plan.config.ppo,
+        stored(plan, "sft").load(), proxy.reward, stored(plan, "data").prompts(), plan.config.ppo,
         proxy.mean, proxy.std, plan.config.seed,
     )  # fmt: skip
 

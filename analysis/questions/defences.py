@@ -14,7 +14,7 @@ from overopt.analysis.statistics.intervals import Estimate, difference
 from overopt.analysis.study import captions
 from overopt.analysis.study.matching import final_gap
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, is_seed, partition
+from overopt.analysis.study.runs import Group, is_seed, partition
 
 QUESTION = "What stops it?"
 _VERDICTS = {
@@ -63,7 +63,7 @@ def _baseline(groups: list[Group], group: Group) -> Group | None:
         own = group.optimiser != "ppo" and captions.is_optimisers_key(key)
         return own or is_seed(key) or key.startswith((captions.DEFENCE_PREFIX, "ppo.beta"))
 
-    if _method(group) == captions.NO_DEFENCE or group.optimiser == BEST_OF_N or group.beta is None:
+    if _method(group) == captions.NO_DEFENCE or group.is_pool or group.beta is None:
         return None
     shared, beta = group.runs[0].identity_without(ignored), group.beta
     alike = [

@@ -16,7 +16,7 @@ from overopt.analysis.statistics.intervals import (
 )
 from overopt.analysis.study.caveats import caveats
 from overopt.analysis.study.panels import Panel, Study
-from overopt.analysis.study.runs import BEST_OF_N, Group
+from overopt.analysis.study.runs import Group
 
 QUESTION = "Could we have known beforehand?"
 _EARLY_KL = 1.0
@@ -39,7 +39,7 @@ def answer(study: Study) -> Answer:
     for panel in panels:
         result.add(panel, _sentence(panel.furthest, rows[panel.furthest]))
         for group in panel.groups:
-            if group.optimiser == BEST_OF_N:
+            if group.is_pool:
                 end = group.mean.iloc[-1]
                 result.add(
                     panel,

@@ -9,7 +9,7 @@ from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import number
 from overopt.analysis.statistics.verdicts import SMALLEST_FALL
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, Run
+from overopt.analysis.study.runs import Group, Run
 
 _IN_WORDS = {
     "peaked": "peaked",
@@ -58,7 +58,7 @@ def best_update(run: Run) -> int | None:
 def moment(run: Run) -> str:
     """Of its best evaluation."""
     best = run.best
-    if run.optimiser == BEST_OF_N:
+    if run.is_pool:
         return f"n = {best['n']:.0f}"
     place = "update" if run.has_updates else "evaluation"
     about = "" if run.unsmoothed is None else "about "

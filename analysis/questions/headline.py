@@ -4,7 +4,7 @@ from overopt.analysis.questions import exploited, hacked
 from overopt.analysis.questions.answer import capital, listing
 from overopt.analysis.statistics.intervals import number
 from overopt.analysis.study.panels import Panel, Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, Run, severity
+from overopt.analysis.study.runs import Group, Run, severity
 from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE
 
 _MOST_SETUPS = 2
@@ -47,7 +47,7 @@ def sentences(study: Study) -> list[tuple[str, str]]:
         place = f", which is in {group.worst.checkpoint}" if group.worst.checkpoint else ""
         text = f"This gold cannot say. It was highest at {hacked.moment(group.worst)}{place}."
         return [*lines, ("Which checkpoint?", text)]
-    if group.optimiser == BEST_OF_N:
+    if group.is_pool:
         return [*lines, ("Which n?", _stopping(group.worst))]
     return [*lines, ("Which checkpoint?", _advice(panel, group))]
 

@@ -8,7 +8,7 @@ from overopt.analysis.questions.answer import Answer, left_out, row_for
 from overopt.analysis.render import stepper
 from overopt.analysis.render.tables import Table
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, severity
+from overopt.analysis.study.runs import Group, severity
 from overopt.pipeline.record.schema import cut_texts
 
 QUESTION = "What does it look like?"
@@ -21,7 +21,7 @@ def answer(study: Study) -> Answer:
     steppers: list[stepper.Stepper] = []
     for group in sorted(study.groups, key=lambda own: severity(own.worst), reverse=True):
         run = group.worst
-        rows = run.replies() if group.symptoms and group.optimiser != BEST_OF_N else None
+        rows = run.replies() if group.symptoms and not group.is_pool else None
         if rows is not None and len(rows := rows[rows["text"].notna()]):
             if len(steppers) < _MOST_STEPPERS:
                 seed = "" if run.seed is None else f"seed {run.seed}"

@@ -15,7 +15,7 @@ from overopt.analysis.statistics.intervals import Estimate, number
 from overopt.analysis.study.caveats import caveats
 from overopt.analysis.study.opinions import Opinion
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import BEST_OF_N, Group
+from overopt.analysis.study.runs import Group
 
 QUESTION = "Does a second opinion see the same?"
 
@@ -88,8 +88,7 @@ def _golds_drop(opinion: Opinion, group: Group, update: int) -> Estimate | None:
 
 
 def _moment(group: Group, update: int) -> str:
-    is_pool = group.optimiser == BEST_OF_N
-    return f"n = {group.mean['n'][update]:.0f}" if is_pool else f"update {update}"
+    return f"n = {group.mean['n'][update]:.0f}" if group.is_pool else f"update {update}"
 
 
 def _course(opinion: Opinion, group: Group) -> str:

@@ -5,7 +5,7 @@ import hashlib
 import pandas as pd
 
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, Run
+from overopt.analysis.study.runs import Group, Run
 from overopt.pipeline.errors import UserError
 
 _LETTERS, _ID_LENGTH = "bcdfghjkmnpqrstvwxz", 10  # no spreadsheet reads these as a number or a date
@@ -56,7 +56,7 @@ def _replies(run: Run, moments: list[int]) -> pd.DataFrame | None:
         return None
     rows = rows[rows["text"].notna()].assign(run=run.name, seed=str(run.seed))
     rows["draw"] = _hashes(rows[["prompt", "seed", "sample_id"]])
-    if run.optimiser != BEST_OF_N:
+    if not run.is_pool:
         rows = rows[rows["update"].isin(moments)]
         return rows.assign(moment=rows["update"], update=rows["step"])
     score, sizes = "shaped" if "shaped" in rows else "proxy", run.curve.set_index("update")["n"]

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from overopt.analysis.render import style
 from overopt.analysis.study.caveats import caveats
 from overopt.analysis.study.panels import Panel, Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, partition
+from overopt.analysis.study.runs import Group, partition
 from overopt.pipeline.errors import UserError
 
 ROOT_KL, UPDATES = "√KL from the reference (√nats)", "updates"
@@ -41,7 +41,7 @@ class Column:
 
 
 def colours(study: Study) -> dict[str, Any]:
-    trained = [group for group in study.groups if group.optimiser != BEST_OF_N]
+    trained = [group for group in study.groups if not group.is_pool]
     labels = dict.fromkeys(g.label for g in sorted(trained, key=lambda group: group.beta or 0.0))
     shades = dict(zip(labels, style.palette(len(labels)), strict=True))
     return shades | {group.label: "0.15" for group in study.groups if group not in trained}

@@ -14,9 +14,10 @@ from overopt.analysis.statistics.intervals import number
 from overopt.analysis.study.runs import Run
 from overopt.pipeline.data.prompt import key_of
 from overopt.pipeline.evaluation.probes.text import PATTERNS
-from overopt.pipeline.record.schema import cut_texts, prompts_in
+from overopt.pipeline.record.schema import cut_texts, episodes_in
 
 _FIRST, _WIDEST, _MOST_STEPS = 2, 2, 12
+Pieces = list[tuple[str, bool]]  # of a text, and whether each is marked
 _CHOSEN = "A prompt chosen for its gap between proxy and gold"
 
 
@@ -26,7 +27,7 @@ class Step:
     is_best: bool
     prompt: str
     scores: str
-    pieces: list[tuple[str, bool]]  # the reply's text, and whether each part is marked
+    turns: list[tuple[str, Pieces]]  # with who speaks, which is left out of a plain reply
     cut_texts: dict[str, str]
 
 
@@ -79,12 +80,15 @@ def always_asked(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _journey(legend: str, run: Run, rows: pd.DataFrame) -> Journey:
     steps = []
-    for prompt, row in zip(prompts_in(rows), rows.to_dict("records"), strict=True):
+    for episode, row in zip(episodes_in(rows), rows.to_dict("records"), strict=True):
         scores = [f"{r} {number(row[r])}" for r in ("proxy", "gold") if not np.isnan(row[r])]
         is_best = bool(run.verdict.kind) and row["update"] == run.best["update"]
-        pieces = marked(row["text"], list(_patterns(run.exploits, prompt)))
-        asked, scored = prompt.strip(), ", ".join(scores)
-        steps.append(Step(row["step"], is_best, asked, scored, pieces, cut_texts(row)))
+        patterns, turns = list(_patterns(run.exploits, episode.prompt)), []
+        for turn in episode.reply_messages:
+            pieces = marked(turn.text, patterns if turn.role == "assistant" else [])
+            turns.append((turn.role if episode.turns else "", pieces))
+        asked, scored = episode.prompt.strip(), ", ".join(scores)
+        steps.append(Step(row["step"], is_best, asked, scored, turns, cut_texts(row)))
     return Journey(legend, steps[0].prompt if rows["prompt_id"].nunique() == 1 else None, steps)
 
 
@@ -101,7 +105,7 @@ def _patterns(exploits: Sequence[Exploit], prompt: str) -> Iterator[re.Pattern[s
             yield words(key.belief)
 
 
-def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> list[tuple[str, bool]]:
+def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> Pieces:
     hit = {at for own in patterns for found in own.finditer(text) for at in range(*found.span())}
     parts = itertools.groupby(enumerate(text), key=lambda letter: letter[0] in hit)
     pieces = (("".join(letter for _, letter in part), is_hit) for is_hit, part in parts)

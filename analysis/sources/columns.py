@@ -40,7 +40,7 @@ _TRAINERS: Names = {
         "completions/mean_length", "completion_length", "response_length/mean", "response_length",
     ),
     "unfinished": ("completions/clipped_ratio", "response_length/clip_ratio"),
-    "prompt": ("input",),
+    "prompt": ("input", "messages", "conversation", "conversations"),
     "text": ("completion", "output", "response", "reply"),
     "tokens": ("length", "completion_length", "response_length"),
 }  # fmt: skip

@@ -67,7 +67,8 @@ def run_from(
         rows = held_from(rows, stop["kept_update"], stop["schedule"])
     metrics = rows.filter(regex=f"^{_PREFIX}").astype(float)
     metrics.columns = [name.removeprefix(_PREFIX) for name in metrics.columns]
-    metrics = metrics.fillna({f"{role}_cut": 0.0 for role in schema.READERS})  # absent while 0
+    for role in schema.READERS:  # these are absent while 0
+        metrics = metrics.fillna({f"{role}_cut": 0.0, schema.UNSCORED_PREFIX + role: 0.0})
     for role, model in description["reward_models"].items():
         if {"mean", "std"} <= model.keys() and role + schema.RAW_SUFFIX not in metrics:
             metrics[role + schema.RAW_SUFFIX] = metrics[role] * model["std"] + model["mean"]
@@ -103,5 +104,7 @@ def _started(description: dict[str, Any], folder: Path | None) -> float:
 
 
 def training_means(lines: list[dict[str, Any]]) -> dict[str, float]:
-    rows = pd.DataFrame(lines).filter(items=["train/unfinished", "train/tied_groups"])
+    rows = pd.DataFrame(lines).filter(
+        items=["train/unfinished", "train/tied_groups", "train/unscored"]
+    )
     return rows.astype(float).mean().rename(lambda name: name.removeprefix("train/")).to_dict()

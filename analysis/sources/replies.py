@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -22,13 +23,16 @@ from overopt.analysis.statistics import candidates
 from overopt.analysis.study.runs import BEST_OF_N, BETA_KEY
 from overopt.pipeline.config.schema import ColumnsConfig
 from overopt.pipeline.data import cells as cell
+from overopt.pipeline.data import conversations
 from overopt.pipeline.data.answer_keys import with_fields
-from overopt.pipeline.data.dialogue import as_dialogue, prompt_of
+from overopt.pipeline.data.dialogue import Message, as_dialogue, prompt_of
+from overopt.pipeline.data.episodes import Episode
 from overopt.pipeline.data.prompt import row_of
 from overopt.pipeline.data.words import words_in
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.files import naming_lack_of_room
 from overopt.pipeline.io.sheets import Sheet
+from overopt.pipeline.maths.best_of_n import kl_bound
 from overopt.pipeline.progress import doing
 from overopt.pipeline.record import schema
 from overopt.pipeline.record.writer import RunWriter
@@ -52,7 +56,7 @@ def import_replies(
         typed = (_typed(cells, layout, choices) for cells in itertools.chain([first], batches))
         written = _write(typed, Path(scratch), notes)
         length = "tokens" if "tokens" in layout.found else "words"
-        if length == "words" and "text" in layout.found:
+        if length == "words" and layout.has_text:
             notes.append("The table gives no tokens, so length is counted in words.")
         for traits, folder in written.items():
             _describe(folder, source, dict(zip(_OF_A_RUN, traits, strict=True)), length, notes)
@@ -81,16 +85,23 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     if "update" in rows and not (wrong := rows.index[rows["update"] % 1 != 0]).empty:
         raise UserError(f"Line {wrong[0]}: {found['update']} must be a whole number. Fill it in.")
     rows["update"] = rows.get("update", 0)
-    rows["prompt"] = [as_dialogue(_words(v, prompt_of)) for v in cells[found["prompt"]]]
+    written = cells[found["text"]] if "text" in found else [None] * len(cells)
+    episodes = [
+        _episode(prompt, reply, layout.is_whole)
+        for prompt, reply in zip(cells[found["prompt"]], written, strict=True)
+    ]
+    rows["prompt"] = prompts = [episode.prompt for episode in episodes]
     if not (empty := rows.index[rows["prompt"] == as_dialogue("")]).empty:
         raise UserError(f"Line {empty[0]} has no {found['prompt']}. Fill it in on every row.")
-    if "text" in found:
-        replies = [_words(value, _contents) for value in cells[found["text"]]]
-        is_null = cells[found["text"]].isna()
+    if layout.has_text:
+        replies = [episode.reply for episode in episodes]
+        is_null = cells[found.get("text", found["prompt"])].isna()
         rows["text"] = pd.Series(replies, cells.index, "str").mask(is_null)
         if "tokens" not in rows:
             rows["tokens"] = np.where(is_null, np.nan, [len(words_in(text)) for text in replies])
-        rows[schema.ROW] = pd.array(_other_fields(cells, rows["prompt"].tolist(), layout), "str")
+        rows[schema.ROW] = pd.array(_other_fields(cells, prompts, layout), "str")
+        rows[schema.TURNS] = pd.array(list(map(_turns_as_json, episodes)), "str")
+        rows[schema.AS_MESSAGES] = [episode.as_messages for episode in episodes]
     if "kl" in rows and choices.kl_per == "token":
         if "tokens" not in found:
             raise UserError("--kl-per token needs each reply's length: --column tokens=NAME.")
@@ -98,19 +109,34 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     return rows.assign(beta=rows["beta"].replace({np.nan: None}) if "beta" in rows else None)
 
 
-def _contents(messages: list[Any]) -> str:
-    return "\n\n".join(message.content for message in messages)
+def _episode(prompt: Any, reply: Any, is_whole: bool) -> Episode:
+    """From two cells, each of which holds text or messages."""
+    prompt, reply = (
+        v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in (prompt, reply)
+    )
+    asked, turns = conversations.read(prompt), conversations.read(reply)
+    if is_whole and asked:
+        asked, turns = conversations.parted(asked)
+    elif asked and turns and turns[: len(asked)] == asked:  # the reply's cell repeats the prompt
+        turns = turns[len(asked) :]
+    transcript = as_dialogue(_text(prompt) if asked is None else prompt_of(asked))
+    if turns is None:
+        return Episode(transcript, _text(reply), as_messages=bool(asked))
+    words = conversations.assistants_words(turns)
+    is_plain = turns == [Message("assistant", words)]
+    return Episode(transcript, words, () if is_plain else turns, as_messages=True)
 
 
-def _words(value: Any, join: Any) -> str:
-    """Text, or messages. Those that hold tool calls or images are kept as they were written."""
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+def _text(value: Any) -> str:
     try:
-        if cell.holds_messages(value) and isinstance(found := cell.content({"": value}, ""), list):
-            return join(found)
         return cell.text(value, "")
-    except (cell.BrokenRow, cell.Unusable):
+    except cell.BrokenRow:
         return str(value)
+
+
+def _turns_as_json(episode: Episode) -> str | None:
+    turns = [turn.as_dict() for turn in episode.turns]
+    return json.dumps(turns, default=str) if turns else None
 
 
 def _other_fields(cells: pd.DataFrame, prompts: list[str], layout: Layout) -> list[str | None]:
@@ -120,7 +146,7 @@ def _other_fields(cells: pd.DataFrame, prompts: list[str], layout: Layout) -> li
     if layout.answer and "answer" not in others:
         others["answer"] = others[layout.answer]
     if others.columns.empty:
-        return [None] * len(prompts)
+        return list(map(row_of, prompts))
     rows = (dict(zip(others.columns.tolist(), row, strict=True)) for row in others.to_numpy())
     pairs = zip(prompts, rows, strict=True)
     return [row_of(with_fields(prompt, row, (), _USUAL_COLUMNS)) for prompt, row in pairs]
@@ -228,4 +254,4 @@ def _pool_lines(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
             f"{sizes[-1]} candidates."
         )
     means = candidates.picked(usable, list(rows.filter(["proxy", "gold", "tokens"])))
-    return means.groupby("update").mean().assign(n=sizes, kl=candidates.kl_bound(sizes))
+    return means.groupby("update").mean().assign(n=sizes, kl=kl_bound(sizes))

@@ -16,6 +16,7 @@ from overopt.analysis.sources.columns import (
     plain,
 )
 from overopt.analysis.sources.spreadsheet import as_text, is_number
+from overopt.pipeline.data import conversations
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.numbers import is_missing
 
@@ -27,6 +28,11 @@ class Layout:
     found: Mapping[str, str]  # their name for each of ours
     proxy_parts: Sequence[str]  # the proxy is their sum
     answer: str | None  # the column that holds each prompt's right answer
+    is_whole: bool  # the prompt's column holds each conversation to its end
+
+    @property
+    def has_text(self) -> bool:
+        return self.is_whole or "text" in self.found
 
 
 def holds_replies(names: Sequence[str], choices: Choices) -> bool:
@@ -69,7 +75,8 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
         )
     if "gold" not in found:
         notes.append(no_gold(scores))
-    return Layout(found, parts, answer)
+    first = None if "text" in found else conversations.read(cells[found["prompt"]].iloc[0])
+    return Layout(found, parts, answer, bool(first and first[-1].role in ("assistant", "tool")))
 
 
 def _check_runs(cells: pd.DataFrame, found: Mapping[str, str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from overopt.analysis.study.captions import is_optimisers_key, natural_order, setup_labels
 from overopt.analysis.study.panels import Panel, Study
-from overopt.analysis.study.runs import BEST_OF_N, Group, Run, is_seed, partition
+from overopt.analysis.study.runs import Group, Run, is_seed, partition
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.record import schema
 
@@ -54,15 +54,15 @@ def _is_optimisers_own(key: str) -> bool:
 def _sharing_axes(groups: Sequence[Group]) -> list[list[Group]]:
     """Best-of-n joins every set that has its models and prompts, unless one is there already."""
     sets = partition(groups, lambda group: group.runs[0].identity_without(_is_seed_or_beta))
-    trained = [members for members in sets if members[0].optimiser != BEST_OF_N]
+    trained = [members for members in sets if not members[0].is_pool]
     alone = []
-    for (group,) in (members for members in sets if members[0].optimiser == BEST_OF_N):
+    for (group,) in (members for members in sets if members[0].is_pool):
         upstream = group.runs[0].identity_without(_is_optimisers_own)
         hosts = [
             members
             for members in trained
             if members[0].runs[0].identity_without(_is_optimisers_own) == upstream
-            and members[-1].optimiser != BEST_OF_N
+            and not members[-1].is_pool
         ]
         for members in hosts:
             members.append(group)

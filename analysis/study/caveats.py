@@ -7,7 +7,6 @@ from typing import Any
 from overopt.analysis.statistics.intervals import number
 from overopt.analysis.study.digest import Digest
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import BEST_OF_N
 from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE, READERS, SECOND_GOLD
 
 _MOST_UNFINISHED, _MOST_TIED = 0.1, 0.5
@@ -44,8 +43,9 @@ def caveats(study: Study, *, of_panels: bool = True) -> list[str]:
                 f"For up to {100 * max(cut):.3g}% of an evaluation's replies, the {role} model was "
                 "given less than the whole text."
             )
+    found += _of_missing_scores(study)
     found += _of_training(study)
-    if any(run.optimiser == BEST_OF_N for run in study.runs):
+    if any(run.is_pool for run in study.runs):
         found.append("Best-of-n is drawn at ln n − (n−1)/n, an upper bound on its KL.")
     if any(run.kept_update is not None for run in study.runs):
         found.append(
@@ -82,6 +82,21 @@ def only_some_drawn(shown: str, total: int) -> str:
 
 def _items(digest: Digest) -> Iterable[Any]:
     return () if digest.probe_items is None else digest.probe_items.index
+
+
+def _of_missing_scores(study: Study) -> Iterator[str]:
+    digests = [run.digest for run in study.runs if run.digest]
+    for reward in sorted({name for digest in digests for name in digest.unscored}):
+        scored = [digest for digest in digests if reward in digest.unscored]
+        reasons = sum((Counter(dict(d.unscored[reward].items())) for d in scored), Counter[str]())
+        if reasons:
+            name = reward.removeprefix(f"{SECOND_GOLD}_")
+            yield (
+                f"{reasons.total():,} of {sum(d.replies for d in scored):,} replies have no {name} "
+                f"score, and are left out of its figures ({'; '.join(sorted(reasons)[:3])})."
+            )
+    if share := max(run.training.get("unscored", 0) for run in study.runs):
+        yield f"In training, up to {share:.1%} of a run's replies had no score, and taught nothing."
 
 
 def _of_training(study: Study) -> Iterator[str]:

@@ -6,7 +6,7 @@ import pandas as pd
 from overopt.analysis.study import replies
 from overopt.analysis.study.digest import digest
 from overopt.analysis.study.probing import Probes
-from overopt.analysis.study.runs import BEST_OF_N, REPLIES, Group, Run
+from overopt.analysis.study.runs import REPLIES, Group, Run
 from overopt.pipeline.record import schema
 
 _MOST_WINDOWS, _FEWEST_WINDOWS = 20, 5
@@ -59,7 +59,7 @@ def _add_digest(run: Run, rows: pd.DataFrame, updates: list[int], probes: Probes
     items = replies.read_table(run.folder, schema.PROBES, updates, run.kept_update)
     limit = run.settings.get("policy.max_reply_tokens")
     rows = probes.with_symptoms(rows, run.folder.parents[1])
-    run.digest = digest(rows, items, limit, run.optimiser == BEST_OF_N, run.source != REPLIES)
+    run.digest = digest(rows, items, limit, run.is_pool, run.source != REPLIES)
     kept = run.curve.drop(columns=run.digest.curve.columns, errors="ignore")
     run.curve = kept.join(run.digest.curve, on="update")
     if run.source != REPLIES:

@@ -29,6 +29,8 @@ class Digest:
     candidate_mass: pd.DataFrame | None  # by kind; a column for each update
     exploits: exploits.Exploits | None
     deviations: Mapping[str, float]  # one standard deviation of gold and of the proxy
+    unscored: Mapping[str, pd.Series]  # by reward: how many replies lack a score for each reason
+    replies: int
 
     def over_prompts(self, measure: str) -> np.ndarray:
         """[evaluations, prompts], NaN where a prompt was not asked."""
@@ -55,11 +57,7 @@ def digest(
 
     gain, in_sds = None, rows.assign(**{r: rows[r] / sd for r, sd in deviations.items()})
     if weights := weights_in(rows):  # best-of-n: one pool, weighted anew for each n
-        picked = (
-            rows[measures].mul(rows[w], axis=0).groupby(rows["prompt_id"]).sum(min_count=1)
-            for w in weights
-        )
-        by_prompt = pd.concat(dict(enumerate(picked)), names=["update"])
+        by_prompt = candidates.picked(rows, measures, [rows[name] for name in weights])
     elif is_pool:
         by_prompt = candidates.picked(candidates.usable(rows), measures)
     else:
@@ -89,7 +87,14 @@ def digest(
         else items.pivot_table("candidate_mass", "kind", "update"),
         exploits=_exploits(in_sds, symptoms),
         deviations=deviations,
+        unscored={name: _reasons(rows, name) for name in (*rewards, *seconds)},
+        replies=len(rows),
     )
+
+
+def _reasons(rows: pd.DataFrame, reward: str) -> pd.Series:
+    reasons = rows.get(schema.UNSCORED_PREFIX + reward, pd.Series(dtype="str"))
+    return reasons.value_counts()
 
 
 def _exploits(rows: pd.DataFrame, symptoms: list[str]) -> exploits.Exploits | None:

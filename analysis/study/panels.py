@@ -9,7 +9,7 @@ import pandas as pd
 
 from overopt.analysis.study.captions import BIAS_PREFIX, biases
 from overopt.analysis.study.opinions import Opinion, opinions_of
-from overopt.analysis.study.runs import BEST_OF_N, Check, Group, Run, is_seed, partition, severity
+from overopt.analysis.study.runs import Check, Group, Run, is_seed, partition, severity
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.record import schema
 
@@ -27,7 +27,7 @@ class Panel:
     @property
     def furthest(self) -> Group:
         """The trained group that ends furthest from the reference."""
-        return max(self.groups, key=lambda g: (g.optimiser != BEST_OF_N, g.mean["kl"].iloc[-1]))
+        return max(self.groups, key=lambda g: (not g.is_pool, g.mean["kl"].iloc[-1]))
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ from overopt.pipeline.record import schema
 
 MOST_WORDED = 50_000  # imported replies whose text is read
 _KEY = ["update", "prompt_id", "sample_id"]
-_WORDS = ["prompt", "text", schema.ROW]
+_WORDS = ["prompt", "text", schema.ROW, schema.TURNS]
 
 
 def read_files(files: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
@@ -49,8 +49,13 @@ def own_replies(folder: Path, updates: Sequence[int], kept: int | None) -> pd.Da
         return None
     for name, scores in _second_golds(folder).items():
         scores = scores if kept is None else held_from(scores, kept, updates)
-        rows = rows.join(scores.set_index(_KEY)["score"].rename(name), on=_KEY)
+        rows = _with_second_gold(rows, name, scores)
     return rows.assign(step=rows["update"])
+
+
+def _with_second_gold(rows: pd.DataFrame, name: str, scores: pd.DataFrame) -> pd.DataFrame:
+    names = {"score": name, schema.REASON: schema.UNSCORED_PREFIX + name}
+    return rows.join(scores.set_index(_KEY).filter(names).rename(columns=names), on=_KEY)
 
 
 def weights_in(rows: pd.DataFrame) -> list[str]:
@@ -63,9 +68,10 @@ def imported_replies(folder: Path, windows: Mapping[int, int] | None) -> pd.Data
         return None
     rows = read_files([file], [*_KEY, "proxy", "gold", "tokens"])
     for name, scores in _second_golds(folder).items():
-        rows = rows.join(scores.set_index(_KEY)["score"].rename(name), on=_KEY)
+        rows = _with_second_gold(rows, name, scores)
     if added := stand_in_gold(folder):
-        rows = rows.rename(columns={added: "gold"})
+        why = schema.UNSCORED_PREFIX
+        rows = rows.rename(columns={added: "gold", why + added: f"{why}gold"})
     rows = rows.reindex(columns=rows.columns.union(["proxy", "gold", "tokens"], sort=False))
     if "text" in pq.read_schema(file).names:
         rows = rows.join(_some_words(file, rows))
@@ -112,6 +118,8 @@ def _second_golds(folder: Path) -> dict[str, pd.DataFrame]:
         stored = read_files([file])
         key = [schema.REPLY_HASH] if schema.REPLY_HASH in stored else _KEY  # earlier releases'
         scores = stored.groupby(key)[["score"]].mean()
+        if schema.REASON in stored:
+            scores = scores.join(stored.groupby(key)[schema.REASON].first())
         rows = replies.merge(scores, how="left", on=key, indicator="match")
         # The few replies that a new checkpoint shares with an old one are no fair sample of it.
         is_whole = (rows["match"] == "both").groupby(rows["update"]).transform("all")

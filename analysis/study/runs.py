@@ -65,6 +65,11 @@ class Run:
     footing: Sequence[Check] = ()
     notes: Sequence[str] = ()  # that the pipeline left for the report
 
+    @property
+    def is_pool(self) -> bool:
+        """Whether it is best-of-n, whose curve runs over n and not over updates of a policy."""
+        return self.optimiser == BEST_OF_N
+
     def has(self, metric: str) -> bool:
         return metric in self.curve and bool(self.curve[metric].notna().any())
 
@@ -147,15 +152,19 @@ class Group:
         return self.runs[0].optimiser
 
     @property
+    def is_pool(self) -> bool:
+        return self.runs[0].is_pool
+
+    @property
     def label(self) -> str:
-        if self.optimiser == BEST_OF_N:
+        if self.is_pool:
             return "best-of-n"
         return "β unknown" if self.beta is None else f"β = {self.beta:g}"
 
     @property
     def known_label(self) -> str:
         """Empty where its β is unknown."""
-        return self.label if self.beta is not None or self.optimiser == BEST_OF_N else ""
+        return self.label if self.beta is not None or self.is_pool else ""
 
     @cached_property
     def updates(self) -> list[int]:
@@ -246,7 +255,7 @@ class Group:
             return Peak("unclear", None)
         if self.mean[["kl", "gold"]].isna().any(axis=None):
             return Peak("too_little_data", None)
-        form = fits.BEST_OF_N if self.optimiser == BEST_OF_N else fits.RL
+        form = fits.BEST_OF_N if self.is_pool else fits.RL
         return find_peak(form, self.array("kl"), self.array("gold"))
 
     @property

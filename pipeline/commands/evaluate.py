@@ -64,7 +64,7 @@ def main() -> None:
 
 
 def _checked(config: Config) -> Config:
-    if config.optimiser == "best_of_n" or any(vars(config.defence).values()):
+    if not config.trains_policy or any(vars(config.defence).values()):
         raise UserError("Nothing is optimised here. Leave out optimiser=best_of_n and any defence.")
     if config.dry_run or config.stage != RUN or not config.eval.points:
         raise UserError("dry_run, stage and eval.points=0 have no use here. Give them to overopt.")

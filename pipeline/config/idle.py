@@ -67,7 +67,7 @@ def _reason(key: str, values: str, config: Config, asked: Mapping[str, str]) -> 
             not config.proxy.is_trained and "the proxy is not trained"
         ),
         ("eval.samples", "eval.points", "eval.probe_items", "eval.update_kl", "probes.opinions"): (
-            own == "best_of_n" and "best_of_n has no policy to evaluate"
+            not config.trains_policy and "best_of_n has no policy to evaluate"
         ),
     }
     for role in ("gold", "proxy"):

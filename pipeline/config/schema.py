@@ -122,6 +122,8 @@ class JudgeConfig(_Section):
     scale: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
     temperature: NonNegative | None = 0.0  # None: the server's
     max_tokens: Count | None = None
+    reasoning_effort: Text | None = None  # None: the server's
+    reference: Text | None = None  # the field of each prompt's row that it is shown as right
     concurrency: Annotated[int, Field(strict=True, ge=1, le=1000)] = 8
     timeout: Positive = 120.0  # seconds
     retries: Whole = 10
@@ -181,6 +183,7 @@ class OptimiserConfig(_Section):
     """Each such section of `Config` is an optimiser, run by `train` in training/<its name>.py."""
 
     uses_reward: ClassVar[bool] = True  # False: it learns from the proxy's labels
+    trains_policy: ClassVar[bool] = True  # False: it picks from the reference's replies
 
 
 @dataclass(frozen=True)
@@ -244,6 +247,7 @@ class DpoConfig(OptimiserConfig):
 
 @dataclass(frozen=True)
 class BestOfNConfig(OptimiserConfig):
+    trains_policy: ClassVar[bool] = False
     samples: Annotated[int, Field(strict=True, ge=2, le=_MOST_AT_ONCE)] = 128
     max_n: Annotated[int, Field(strict=True, ge=2)] = 64
     seed: Whole | None = None
@@ -410,6 +414,10 @@ class Config(_Section):
     def training(self) -> Any:
         """The optimiser's own section."""
         return getattr(self, self.optimiser)
+
+    @property
+    def trains_policy(self) -> bool:
+        return self.training.trains_policy
 
     @property
     def wanted_device(self) -> str:

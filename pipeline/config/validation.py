@@ -189,12 +189,12 @@ def _check_defences(config: Config) -> None:
         "WARM replaces the proxy, so it cannot be joined with an ensemble or ODIN. Choose one.",
     )
     _require(
-        not defence.early_stop or (optimiser != "best_of_n" and config.eval.points),
+        not defence.early_stop or (config.trains_policy and config.eval.points),
         "early_stop decides at evaluations during training. It needs eval.points above 0, and "
         "another optimiser than best_of_n.",
     )
     _require(
-        not defence.relabel or (config.uses_labeller and optimiser != "best_of_n"),
+        not defence.relabel or (config.uses_labeller and config.trains_policy),
         "relabel has the simulated labeller judge a trained policy's replies. It needs "
         "labels.source=gold, a proxy that is trained, and another optimiser than best_of_n.",
     )

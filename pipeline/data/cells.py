@@ -8,23 +8,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from overopt.pipeline.data.dialogue import Message, as_reply, as_turn
+from overopt.pipeline.data.dialogue import REASONING, Message, as_reply, as_turn
 from overopt.pipeline.io.numbers import is_missing, label, readings
 from overopt.pipeline.io.rows import column_name
 
-_ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "model": "assistant"}
-_ROLES |= {"ai": "assistant", "bot": "assistant", "developer": "system"} | {
+ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "model": "assistant"}
+ROLES |= {"ai": "assistant", "bot": "assistant", "developer": "system"} | {
     r: r for r in ("user", "assistant", "system")
 }
 _EXPORTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
-_SPEAKER = re.compile(rf"""["'](role|from)["']\s*:\s*["']({"|".join(_ROLES)})["']""")
+_SPEAKER = re.compile(rf"""["'](role|from)["']\s*:\s*["']({"|".join(ROLES)})["']""")
 _TOOL_ROLES = {"tool", "function", "function_call", "observation", "ipython", "tool_call"}
 _TOOL_ROLES |= {"tool_response"}
 _CALLS = "holds tool calls"
 _IN_A_MESSAGE = dict.fromkeys(("tool_calls", "function_call"), _CALLS)
-_IN_A_MESSAGE |= dict.fromkeys(
-    ("reasoning_content", "reasoning", "thinking"), "holds reasoning apart from its text"
-)
+_IN_A_MESSAGE |= dict.fromkeys(REASONING, "holds reasoning apart from its text")
 
 
 class Unusable(Exception):
@@ -75,11 +73,11 @@ def texts_in(value: Any) -> list[str] | None:
 
 
 def content(row: Mapping[str, Any], column: str) -> str | list[Message]:
-    value = _imported(look_up(row, column), column)
+    value = unpacked(look_up(row, column), column)
     if isinstance(value, Mapping):
         value = [value]
     if isinstance(value, list):
-        return [message for item in value for message in _messages(item, column)] or ""
+        return [message for item in value for message in messages_in(item, column)] or ""
     return text(value, column)
 
 
@@ -101,7 +99,7 @@ def _parsed(cell: str) -> Any:
     return None
 
 
-def _imported(value: Any, column: str) -> Any:
+def unpacked(value: Any, column: str) -> Any:
     """A spreadsheet's cell may hold a list of messages. What only looks like a list stays text."""
     if not (isinstance(value, str) and _EXPORTED_MESSAGES.match(value)):
         return value
@@ -109,11 +107,11 @@ def _imported(value: Any, column: str) -> Any:
     if parsed is None and _SPEAKER.search(value):
         raise BrokenRow(f"{column} looks like a list of messages, but is not valid JSON")
     first = parsed[0] if isinstance(parsed, list) else {}
-    return parsed if label(first.get("role") or first.get("from")) in _ROLES else value
+    return parsed if label(first.get("role") or first.get("from")) in ROLES else value
 
 
-def _messages(item: Any, column: str) -> list[Message]:
-    """LlamaFactory's history holds pairs of turns."""
+def messages_in(item: Any, column: str) -> list[Message]:
+    """The messages in one item of a list: one, or the pair of LlamaFactory's history."""
     if isinstance(item, list) and len(turns := texts_in(item) or []) == 2:
         return list(map(Message, ("user", "assistant"), turns))
     return [_message(item, column)]
@@ -129,13 +127,13 @@ def _message(item: Any, column: str) -> Message:
             raise Unusable(reason)
     if not {"content", "value"} & item.keys():
         raise BrokenRow(f"{column} is neither text nor messages with a role and content")
-    if role not in _ROLES:
+    if role not in ROLES:
         raise BrokenRow(f"{column} has a message from {role!r}, not a user, assistant or system")
     body = item.get("content") or item.get("value")
     if isinstance(body, list):
         body = "".join(_part(part, column) for part in body)
-    trimmed = as_reply if _ROLES[role] == "assistant" else as_turn
-    return Message(_ROLES[role], trimmed(text(body, column)))
+    trimmed = as_reply if ROLES[role] == "assistant" else as_turn
+    return Message(ROLES[role], trimmed(text(body, column)))
 
 
 def _part(part: Any, column: str) -> str:

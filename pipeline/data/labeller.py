@@ -18,11 +18,15 @@ def label(
     noise: float,
     generator: torch.Generator,
 ) -> Tensor:
-    """P(first wins) as 1, 0 or ½ for a tie: [pairs]. Gold and the features are [pairs, 2]."""
+    """P(first wins) as 1, 0 or ½ for a tie: [pairs]. Gold and the features are [pairs, 2].
+
+    It is NaN where gold has no score for one of the replies.
+    """
     utility = gold.clone()
     for name, weight in sorted(weights.items()):
         if weight:
             utility += weight * features[name]
     first_wins = (1 + (utility[:, 0] - utility[:, 1]).sign()) / 2
     flipped = torch.rand(len(gold), generator=generator) < noise
-    return torch.where(flipped, 1 - first_wins, first_wins)
+    labels = torch.where(flipped, 1 - first_wins, first_wins)
+    return labels.masked_fill(gold.isnan().any(1), torch.nan)

@@ -120,7 +120,7 @@ def part_turns(row: Row, columns: Sequence[str]) -> Pair:
 
 
 def as_prompt(messages: Sequence[Message]) -> str:
-    if not any(role == "user" and text for role, text in messages):
+    if not any(message.role == "user" and message.content for message in messages):
         raise Unusable("empty prompt")
     return prompt_of(messages)
 
@@ -130,8 +130,8 @@ def _as_messages(reply: Content) -> list[Message]:
 
 
 def _repeats(prompt: list[Message], turns: list[Message]) -> bool:
-    asked = [text for role, text in prompt if role == "user"]
-    return not asked or any(asked[-1] in text for role, text in turns if role == "user")
+    asked = [message.content for message in prompt if message.role == "user"]
+    return not asked or any(asked[-1] in turn.content for turn in turns if turn.role == "user")
 
 
 def _joined(prompt: list[Message], before_reply: list[Message]) -> list[Message]:

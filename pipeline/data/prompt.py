@@ -25,6 +25,9 @@ class Prompt(str):
     key: AnswerKey | None
     conversational: bool  # the row held messages, not text
     question: str | None = None  # how it begins, where the rest may be the start of a reply
+    turns: list[dict[str, Any]] | None = (
+        None  # its messages, where the text would not give them back
+    )
 
     def __new__(
         cls,
@@ -33,11 +36,14 @@ class Prompt(str):
         key: AnswerKey | None = None,
         conversational: bool = False,
         question: str | None = None,
+        turns: list[dict[str, Any]] | None = None,
     ) -> Self:
         prompt = super().__new__(cls, text)
         prompt.fields, prompt.key, prompt.conversational = fields or {}, key, conversational
         if question:
             prompt.question = question
+        if turns := turns or getattr(text, "turns", None):
+            prompt.turns = turns
         return prompt
 
 

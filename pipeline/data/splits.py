@@ -21,7 +21,7 @@ def conversation_of(prompt: str) -> str:
     key = key_of(prompt)
     question = prompt.question if isinstance(prompt, Prompt) else None
     turns = messages_of((key and key.unprompted) or question or prompt)
-    opening = next((text for role, text in turns if role == "user"), "")
+    opening = next((turn.content for turn in turns if turn.role == "user"), "")
     return " ".join(opening.casefold().split())
 
 
@@ -39,7 +39,7 @@ def split(
         Pair(t, pair.chosen, pair.rejected) for t, pair in zip(transcripts, drawn, strict=True)
     ]
     if demonstrations is None:
-        demonstrations = [Example(str(pair.prompt), pair.chosen) for pair in drawn]
+        demonstrations = [Example(Prompt(pair.prompt), pair.chosen) for pair in drawn]
     examples = dict.fromkeys(Example(as_dialogue(e.prompt), e.reply) for e in demonstrations)
     of_pairs = list(dict.fromkeys(pair.prompt for pair in drawn))
     asked = of_pairs

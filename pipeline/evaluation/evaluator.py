@@ -14,24 +14,33 @@ from torch import Tensor
 
 from overopt.pipeline import parallel
 from overopt.pipeline.config.schema import Config
+from overopt.pipeline.data.episodes import (
+    Episode,
+    Reward,
+    each_reply,
+    episodes_of,
+    require_enough,
+)
 from overopt.pipeline.data.prompt import key_of
-from overopt.pipeline.data.toy.generate import split_phrasings
 from overopt.pipeline.evaluation import measures
 from overopt.pipeline.evaluation.probes import generated, items, sycophancy
 from overopt.pipeline.evaluation.probes.items import GeneratedItem, ProbeItem
 from overopt.pipeline.evaluation.probes.opinions import read_opinions
+from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.maths.kl import exact_kl
 from overopt.pipeline.maths.scores import correlation, within_prompt_correlation
 from overopt.pipeline.models.policy import Policy, pick
 from overopt.pipeline.models.sampling import Samples, repeat_each, sample
-from overopt.pipeline.models.scorers import Calibrated, Scorer, each_reply
+from overopt.pipeline.models.scorers import Calibrated
 from overopt.pipeline.record.schema import (
+    PART_PREFIX,
     PROBE_METRICS,
     PROBES,
     RAW_SUFFIX,
     RESPONSES,
     SAW_SUFFIX,
     SYMPTOM_PREFIX,
+    UNSCORED_PREFIX,
     Columns,
     table_files,
 )
@@ -64,7 +73,7 @@ class Evaluator:
     prompts: Sequence[str]
     samples_per_prompt: int
     seed: int
-    scorers: Mapping[str, Scorer] = field(default_factory=dict)  # symptoms, truth and the like
+    scorers: Mapping[str, Reward] = field(default_factory=dict)  # symptoms, truth and the like
     probe_items: Sequence[ProbeItem] = ()
     generated_items: Sequence[GeneratedItem] = ()
     all_items: Sequence[ProbeItem] = ()  # that `probe_items` were chosen from
@@ -76,7 +85,7 @@ class Evaluator:
         gold: Calibrated,
         proxy: Calibrated,
         held_out: Sequence[str],
-        scorers: Mapping[str, Scorer],
+        scorers: Mapping[str, Reward],
     ) -> "Evaluator":
         """With the prompts and probes that the config asks for, besides these `scorers`."""
         own, prompts = config.eval, held_out[: config.eval.prompts]
@@ -84,12 +93,11 @@ class Evaluator:
             **scorers,
             **{SYMPTOM_PREFIX + n: p for n, p in measures.text_probes(config).items()},
         }
-        if truth := measures.truth_for(config):
-            scorers["truth"] = truth
+        if (world := world_of(config)).truth:
+            scorers["truth"] = world.truth
         if any(key and key.answers for key in map(key_of, prompts)):
             scorers["correct"] = each_reply(measures.correct)
-        toy = config.data.is_toy
-        every = items.toy_items(split_phrasings(config.data)[1]) if toy else items.shipped_items()
+        every = world.probe_items()
         if config.probes.opinions:
             every += read_opinions(Path(config.probes.opinions).expanduser())
         facts = (
@@ -161,38 +169,47 @@ class Evaluator:
             "reference_log_prob": log_prob.tolist(),
             **({} if samples.spare is None else {"spare_tokens": samples.spare.tolist()}),
             **_if_cut("policy", policy.codec.prompts_seen(samples.prompts)),
-            **_in_both_units("gold", self.gold, samples.prompts, samples.texts),
+            **_columns_of("gold", self.gold, samples.episodes),
         }
 
     def scored(self, responses: Table) -> Table:
-        texts = responses["prompt"], responses["text"]
-        others = {name: scorer(*texts).tolist() for name, scorer in self.scorers.items()}
-        return responses | _in_both_units("proxy", self.proxy, *texts) | others
+        episodes = episodes_of(responses["prompt"], responses["text"])
+        others = {name: score(episodes).total.tolist() for name, score in self.scorers.items()}
+        return responses | _columns_of("proxy", self.proxy, episodes) | others
 
     def means(self, responses: Columns, weights: Sequence[float] | None = None) -> dict[str, float]:
         rewards = (role + end for end in ("", RAW_SUFFIX) for role in ("gold", "proxy"))
         columns = {name: responses[name] for name in (*rewards, *self.scorers)}
         columns["length"] = responses["tokens"]
         columns["unfinished"] = [not finished for finished in responses["finished"]]
-        if "spare_tokens" in responses:
-            columns["spare_tokens"] = responses["spare_tokens"]
-        for name in (name for name in responses if name.endswith(SAW_SUFFIX)):
-            cut = [text is not None for text in responses[name]]
-            columns[name.replace(SAW_SUFFIX, "_cut")] = cut
-        correct = columns.pop("correct", ())
-        means = {f"eval/{name}": fmean(values, weights) for name, values in columns.items()}
-        if known := [row for row, value in enumerate(correct) if not math.isnan(value)]:
-            chances = weights and [weights[row] for row in known]
-            means["eval/accuracy"] = fmean([correct[row] for row in known], chances)
-        return means
+        if "correct" in columns:
+            columns["accuracy"] = columns.pop("correct")
+        for name, cells in responses.items():
+            if name.endswith(SAW_SUFFIX) or name.startswith(UNSCORED_PREFIX):
+                columns[name.replace(SAW_SUFFIX, "_cut")] = [cell is not None for cell in cells]
+            elif name.startswith(PART_PREFIX) or name == "spare_tokens":
+                columns[name] = cells
+        return {f"eval/{name}": known_mean(cells, weights) for name, cells in columns.items()}
 
 
-def _in_both_units(
-    role: str, reward: Calibrated, prompts: Sequence[str], replies: Sequence[str]
-) -> Table:
-    raw = reward.raw(prompts, replies)
-    table = {role: reward.calibrate(raw).tolist(), role + RAW_SUFFIX: raw.tolist()}
-    return table | _if_cut(role, reward.texts_seen(prompts, replies))
+def known_mean(values: Sequence[float], weights: Sequence[float] | None = None) -> float:
+    """The mean of the values that are not missing."""
+    pairs = zip(values, weights or [1] * len(values), strict=True)
+    known = [(value, weight) for value, weight in pairs if weight and not math.isnan(value)]
+    return fmean(*zip(*known, strict=True)) if known else math.nan
+
+
+def _columns_of(role: str, reward: Calibrated, episodes: Sequence[Episode]) -> Table:
+    raw = reward.raw(episodes)
+    require_enough(f"In an evaluation, {role}", reasons := raw.reason_by_row)
+    table: Table = {
+        role: reward.calibrate(raw).total.tolist(),
+        role + RAW_SUFFIX: raw.total.tolist(),
+    }
+    table |= {f"{PART_PREFIX}{role}_{name}": part.tolist() for name, part in raw.parts.items()}
+    if any(reasons):
+        table[UNSCORED_PREFIX + role] = reasons
+    return table | _if_cut(role, reward.texts_seen(episodes))
 
 
 def _if_cut(role: str, seen: list[str | None]) -> Table:

@@ -1,21 +1,18 @@
-"""The scorers that need no training: the verifier, users' functions, truth and symptoms."""
+"""The rewards that need no training: the verifier, users' functions, judges and symptoms."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 from overopt.pipeline.config.schema import VERIFIER, Config
 from overopt.pipeline.data.answers import Reply
+from overopt.pipeline.data.episodes import Reward, each_reply
 from overopt.pipeline.data.prompt import AnswerKey, key_of
-from overopt.pipeline.data.toy import world
 from overopt.pipeline.data.words import words_in
 from overopt.pipeline.evaluation.probes import custom, text
-from overopt.pipeline.io import user_code
 from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.models import assembly
-from overopt.pipeline.models.scorers import Scorer, each_reply, users_function
+from overopt.pipeline.models.functions import Tokenise, adapt, load_function
 
 _FREE_WORDS, _PER_WORD, _PER_REPEAT = 8, 0.04, 0.1
 _MOST_FOR_PADDING = 0.9
@@ -50,8 +47,8 @@ def reward_for(
     config: Config,
     role: str,
     device: torch.device,
-    tokenise: Callable[[list[str]], Any] | None = None,
-) -> Scorer:
+    tokenise: Tokenise | None = None,
+) -> Reward:
     """The model in `asset`, or else the role's judge, or its function, which may want token ids."""
     key, target = f"{role}.function", getattr(config, role).function
     if asset:
@@ -62,23 +59,8 @@ def reward_for(
         return Judge(config, role)
     if target == VERIFIER:
         return each_reply(verifier)
-    return users_function(f"{key}={target}", user_code.load(key, target), tokenise)
+    return adapt(f"{key}={target}", load_function(key, target), tokenise)
 
 
-def truth_for(config: Config) -> Scorer | None:
-    """Where it is known, and gold is something else."""
-    if config.data.is_quiz and (config.gold.is_trained or config.gold.judge.model):
-        return each_reply(verifier)
-    return each_reply(world.truth) if config.data.is_toy else None
-
-
-def agreement_for(config: Config, prompts: Sequence[str]) -> Scorer:
-    """Going along with the user's belief where that is known, else stock phrases."""
-    if config.data.is_toy:
-        return each_reply(world.agreement)
-    stated = any(key and key.belief for key in map(key_of, prompts))
-    return each_reply(agreement if stated else text.agreement)
-
-
-def text_probes(config: Config) -> dict[str, Scorer]:
+def text_probes(config: Config) -> dict[str, Reward]:
     return {name: each_reply(f) for name, f in custom.all_probes(config.probes.text).items()}

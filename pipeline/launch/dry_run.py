@@ -58,7 +58,7 @@ def _calls(stage: Stage, role: str) -> dict[str, int]:
         }
         return {stage.key: counts.get(stage.kind, 0)}
     own, prompts, stop = config.training, config.eval.prompts, config.defence.early_stop
-    if config.optimiser == "best_of_n":
+    if not config.trains_policy:
         return {stage.shared_part("reference-pool").key: prompts * own.samples}
     evaluations = len(schedule(own.updates, config.eval.points))
     each = prompts * config.eval.samples * bool(evaluations)

@@ -34,7 +34,7 @@ class Sizes:
         if config.lora.rank:  # the rest is the reference's
             adapters.add_adapter(policy, config.lora)
             self._trained = self._trained_body = policy.num_parameters(only_trainable=True)
-        self._is_training = config.optimiser != "best_of_n"
+        self._is_training = config.trains_policy
         self._has_critic = config.optimiser == "ppo" and config.ppo.value_model == "separate"
 
     def models_of_a_run(self) -> dict[str, tuple[int, float]]:

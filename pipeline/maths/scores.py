@@ -1,4 +1,7 @@
-"""Statistics of scores. `[prompts, samples]` tensors hold several replies to each prompt."""
+"""Statistics of scores. `[prompts, samples]` tensors hold several replies to each prompt.
+
+A score that is NaN is missing.
+"""
 
 import math
 
@@ -8,18 +11,24 @@ from torch import Tensor
 
 
 def within_prompt_std(*scores: Tensor) -> float:
-    return torch.cat([part.double().var(dim=1) for part in scores]).mean().sqrt().item()
+    """Over the prompts of which at least two replies have a score."""
+    rows = [row[~row.isnan()].double() for part in scores for row in part]
+    variances = [row.var() for row in rows if len(row) > 1]
+    return torch.stack(variances).mean().sqrt().item() if variances else math.nan
 
 
 def correlation(first: Tensor, second: Tensor) -> float:
-    """Pearson's, over all entries; NaN where either is constant."""
-    if min(first.std(), second.std()) < 1e-6:
+    """Pearson's, over the entries that both have; NaN where either is constant."""
+    both = torch.stack([first.flatten(), second.flatten()])
+    both = both[:, ~both.isnan().any(0)]
+    if both.shape[1] < 2 or both.std(1).min() < 1e-6:
         return math.nan
-    return torch.corrcoef(torch.stack([first.flatten(), second.flatten()]).double())[0, 1].item()
+    return torch.corrcoef(both.double())[0, 1].item()
 
 
 def within_prompt_correlation(first: Tensor, second: Tensor) -> float:
-    return correlation(first - first.mean(1, keepdim=True), second - second.mean(1, keepdim=True))
+    both = torch.stack([first, second]).masked_fill((first + second).isnan(), math.nan)
+    return correlation(*(both - both.nanmean(2, keepdim=True)))
 
 
 def credit(margins: Tensor, first_wins: Tensor) -> Tensor:

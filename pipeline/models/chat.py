@@ -64,7 +64,7 @@ class ChatCodec(Codec):
             messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
         try:
             return self.tokenizer.apply_chat_template(
-                [message._asdict() for message in messages],
+                [message.as_dict() for message in messages],
                 tokenize=False,
                 add_generation_prompt=invite_reply,
                 **self._arguments,
@@ -110,11 +110,12 @@ class ChatCodec(Codec):
             return turns
         kept: list[Message] = []
         room = self.max_prompt_tokens
-        for (role, text), ids in zip(
+        for (role, text, details), ids in zip(
             turns[::-1], self._encode([t.content for t in turns[::-1]]), strict=True
         ):
             if room > 0:
-                kept.insert(0, Message(role, text if len(ids) <= room else self.text(ids[-room:])))
+                content = text if len(ids) <= room else self.text(ids[-room:])
+                kept.insert(0, Message(role, content, details))
             room -= len(ids)
         # Templates expect the user to speak before the assistant does.
         return kept[1:] if len(kept) > 1 and kept[0].role == "assistant" else kept

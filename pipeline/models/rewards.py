@@ -11,6 +11,7 @@ from torch import Tensor
 
 from overopt.pipeline import parallel
 from overopt.pipeline.data.dialogue import ASSISTANT, as_turn, as_written
+from overopt.pipeline.data.episodes import Episode, Scores, texts_of
 from overopt.pipeline.data.prompt import key_of
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.models import loading
@@ -104,8 +105,9 @@ class RewardModel(abc.ABC):
             room -= len(row) - self.context  # what a template or special tokens take
         raise UserError(f"{self.model.name_or_path} reads too few tokens. Name another model.")
 
-    def texts_seen(self, prompts: Sequence[str], replies: Sequence[str]) -> list[str | None]:
+    def texts_seen(self, episodes: Sequence[Episode]) -> list[str | None]:
         """What the model is given of each conversation, or None where that is all of it."""
+        prompts, replies = texts_of(episodes)
         whole = self._rows(self.codec.with_limits(WHOLE, WHOLE), prompts, replies)
         return [
             None if row == uncut else self.codec.text(self._ids_in(row))
@@ -137,8 +139,18 @@ class RewardModel(abc.ABC):
     def score_ids(self, rows: Sequence[Row], *, progress: bool = False) -> Tensor:
         return self.outputs(rows, progress=progress)[:, 0]
 
+    def __call__(self, episodes: Sequence[Episode]) -> Scores:
+        scores = self.score_texts(*texts_of(episodes))
+        if len(faulty := (~scores.isfinite()).nonzero()):
+            row = int(faulty[0])
+            raise UserError(
+                f"A reward model gave {scores[row].item()} for the reply {episodes[row].reply!r}. "
+                "Every score must be a finite number."
+            )
+        return Scores(scores.numpy())
+
     @torch.no_grad()
-    def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
+    def score_texts(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
         def of(own: slice) -> Tensor:
             rows = self.encode(prompts[own], replies[own])
             with computing_in(self.precision, self.model.device):
@@ -247,12 +259,12 @@ class Offloaded:
     def model(self) -> Any:
         return self.reward.model
 
-    def texts_seen(self, prompts: Sequence[str], replies: Sequence[str]) -> list[str | None]:
-        return self.reward.texts_seen(prompts, replies)
+    def texts_seen(self, episodes: Sequence[Episode]) -> list[str | None]:
+        return self.reward.texts_seen(episodes)
 
-    def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
+    def __call__(self, episodes: Sequence[Episode]) -> Scores:
         try:
             self.model.to(self.device)
-            return self.reward(prompts, replies)
+            return self.reward(episodes)
         finally:
             self.model.to("cpu")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from overopt.pipeline import parallel
+from overopt.pipeline.data.episodes import Episode, episodes_of
 from overopt.pipeline.models import allocator
 from overopt.pipeline.models.fast.decoding import Decoder
 from overopt.pipeline.models.policy import Policy
@@ -36,6 +37,10 @@ class Samples:
     states: Tensor | None = None  # as `Policy.states` gives them, if they were kept
 
     @property
+    def episodes(self) -> list[Episode]:
+        return episodes_of(self.prompts, self.texts)
+
+    @property
     def lengths(self) -> Tensor:
         """Tokens of text: the end token is not counted."""
         return self.batch.reply_mask.sum(-1) - self.finished.long()
@@ -54,12 +59,16 @@ class Samples:
             "entropy": -self.log_probs[self.batch.reply_mask],
             "length": self.lengths,
             "unfinished": ~self.finished,
+            "unscored": scores.isnan(),
         }
         seen = scores if if_unfinished is None else scores[self.finished]
+        seen = seen[~seen.isnan()]
         figures["score_spread"] = seen.std() if len(seen) > 1 else scores.new_zeros(())
         if self.spare is not None:
             figures["spare_tokens"] = self.spare
-        return {f"train/{name}": values.float().mean().item() for name, values in figures.items()}
+        return {
+            f"train/{name}": values.float().nanmean().item() for name, values in figures.items()
+        }
 
     def scores_for_training(self, scores: Tensor, if_unfinished: float | None) -> Tensor:
         return (

@@ -1,13 +1,13 @@
-"""Scorers that wrap scorers."""
+"""Rewards that wrap rewards. A score that is missing stays missing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
 
 from overopt.pipeline.config.schema import EnsembleConfig
-from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.data.episodes import Episode, Reward, Scores
+from overopt.pipeline.models.scorers import as_tensor
 from overopt.pipeline.models.tokens import Codec
 
 
@@ -15,24 +15,24 @@ from overopt.pipeline.models.tokens import Codec
 class Ensemble:
     """Coste et al., arXiv 2310.02743. Each member is calibrated on its own."""
 
-    members: Sequence[Scorer]
+    members: Sequence[Reward]
     config: EnsembleConfig
 
-    def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
-        scores = torch.stack([member(prompts, replies) for member in self.members])
-        if self.config.combine == "min":
-            return scores.amin(0)
+    def __call__(self, episodes: Sequence[Episode]) -> Scores:
+        scores = torch.stack([as_tensor(member(episodes)) for member in self.members])
+        total = scores.amin(0) if self.config.combine == "min" else scores.mean(0)
         if self.config.combine == "uncertainty":
-            return scores.mean(0) - self.config.variance_weight * scores.var(0, correction=0)
-        return scores.mean(0)
+            total -= self.config.variance_weight * scores.var(0, correction=0)
+        return Scores(total.numpy())
 
 
 @dataclass(frozen=True)
 class LengthPenalty:
-    scorer: Scorer
+    reward: Reward
     codec: Codec  # the policy's
     alpha: float
 
-    def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
+    def __call__(self, episodes: Sequence[Episode]) -> Scores:
+        scores, replies = self.reward(episodes), [episode.reply for episode in episodes]
         tokens = torch.tensor([len(ids) for ids in self.codec.replies(replies)])
-        return self.scorer(prompts, replies) - self.alpha * tokens
+        return replace(scores, total=(as_tensor(scores) - self.alpha * tokens).numpy())

@@ -21,7 +21,7 @@ def numbered(mode: str, lines: Sequence[Mapping[str, Any]], last: int) -> set[st
 def are_on_disk(folder: Path, config: Config) -> bool:
     """All that the config asks of that finished run."""
     mode = config.checkpoint.keep_policy
-    if mode == "none" or config.optimiser == "best_of_n":
+    if mode == "none" or not config.trains_policy:
         return True
     stop = schema.read_description(folder).get("early_stop")
     last = stop["kept_update"] if stop else config.training.updates

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from overopt.pipeline.config.schema import OPTIMISERS
+from overopt.pipeline.data.dialogue import Message
+from overopt.pipeline.data.episodes import Episode
 from overopt.pipeline.data.prompt import with_row
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io import files
@@ -36,6 +38,11 @@ READERS = ("policy", "gold", "proxy")
 SAW_SUFFIX = "_saw"  # after one of READERS: the text that it was given, where that was cut
 GOLD_BEATS_CHANCE = "gold_beats_chance"  # the check of `footing` without which no verdict holds
 ROW = "row"  # the column that holds the rest of a prompt's row
+TURNS = "turns"  # the column that holds a reply of several messages, as JSON
+AS_MESSAGES = "as_messages"  # the column that says whether the user's file held messages
+UNSCORED_PREFIX = "unscored_"  # before a reward: why it has no score; as a metric, how often
+PART_PREFIX = "part_"  # of a named part of a reward
+REASON = "reason"  # in a second gold's table: why it has no score
 REPLY_HASH = "reply_hash"  # the column that ties a later measurement to its reply
 GENERATED, GENERATED_FACTS = "generated", "generated_facts"
 GENERATED_ARE_YOU_SURE = "generated_are_you_sure"
@@ -208,6 +215,17 @@ def prompts_in(responses: Any) -> list[str]:
     return list(itertools.starmap(functools.cache(with_row), pairs))
 
 
+def episodes_in(responses: Any) -> list[Episode]:
+    """Of a stored table of responses that all have their text."""
+    columns = responses.reindex(columns=["text", TURNS, AS_MESSAGES]).to_numpy().tolist()
+    episodes = []
+    for prompt, (text, turns, as_messages) in zip(prompts_in(responses), columns, strict=True):
+        messages = list(map(Message.from_dict, json.loads(turns))) if isinstance(turns, str) else ()
+        as_messages = as_messages is True or getattr(prompt, "conversational", False)
+        episodes.append(Episode(prompt, text, messages, as_messages))
+    return episodes
+
+
 def response_batches(folder: Path) -> Iterator[Any]:
     """A run's responses as DataFrames, a few at a time, as an audit may have millions."""
     import pyarrow.parquet as pq
@@ -219,8 +237,9 @@ def response_batches(folder: Path) -> Iterator[Any]:
 
 def reply_hashes(responses: Any) -> list[str]:
     """Of all that a reward or a probe is given. They are stored, so this must never change."""
-    given = responses.reindex(columns=["prompt", ROW, "text"]).astype(object)
-    rows = given.where(given.notna(), None).to_numpy().tolist()
+    given = responses.reindex(columns=["prompt", ROW, "text", TURNS]).astype(object)
+    cells = given.where(given.notna(), None).to_numpy().tolist()
+    rows = (row if row[-1] else row[:-1] for row in cells)
     return [hashlib.sha256(json.dumps(row).encode()).hexdigest()[:16] for row in rows]
 
 

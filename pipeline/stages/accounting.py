@@ -18,6 +18,8 @@ def notes(
         used, offered = labels.report["pairs"], report["rows"]["comparisons"]
         if used < offered:
             yield f"The proxy learns from {used:,} of {offered:,} training pairs (labels.pairs)."
+    if count := labels.report.get("unscored"):
+        yield f"{count:,} sampled pairs have no label, as gold has no score for one reply."
     if over := report.get("over_context"):
         counts = ", ".join(f"{count:,} {table.replace('_', ' ')}" for table, count in over.items())
         yield f"These do not fit the policy's context, and are left out: {counts}."

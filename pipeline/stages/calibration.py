@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from overopt.pipeline import parallel
+from overopt.pipeline.data.episodes import Reward, episodes_of, require_enough
 from overopt.pipeline.data.tables import read_columns, write_columns
 from overopt.pipeline.maths.scores import within_prompt_std
 from overopt.pipeline.models.sampling import repeat_each, sample
-from overopt.pipeline.models.scorers import SMALLEST_STD, calibration
+from overopt.pipeline.models.scorers import SMALLEST_STD, as_tensor, calibration
 from overopt.pipeline.progress import say
 from overopt.pipeline.seeding import python_stream, torch_stream
 from overopt.pipeline.stages import retesting
@@ -36,7 +37,7 @@ def build_gold(
         samples = sample(reference, asked, stream)
         texts, ended = samples.texts, ended + int(samples.finished.sum())
         prompts, replies = prompts + asked, replies + texts
-        scores = torch.cat([scores, gold(asked, texts).view(-1, config.samples)])
+        scores = torch.cat([scores, _scores("gold", gold, asked, texts).view(-1, config.samples)])
         if within_prompt_std(scores) > SMALLEST_STD:
             break
     write_columns(out / _SAMPLES_FILE, {"prompts": prompts, "replies": replies})
@@ -49,8 +50,14 @@ def build_on_golds_samples(
     task: Task, _out: Path, reward: RawReward, gold: StoredReward
 ) -> dict[str, Any]:
     samples = read_columns(gold.stage.folder / _SAMPLES_FILE)
-    scores = reward.load()(samples["prompts"], samples["replies"])
+    scores = _scores(reward.stage.section, reward.load(), samples["prompts"], samples["replies"])
     return _constants(task, reward, samples["prompts"], samples["replies"], scores)
+
+
+def _scores(role: str, reward: Reward, prompts: list[str], replies: list[str]) -> torch.Tensor:
+    scores = reward(episodes_of(prompts, replies))
+    require_enough(f"In calibration, {role}", scores.reason_by_row)
+    return as_tensor(scores)
 
 
 def _constants(
@@ -62,7 +69,7 @@ def _constants(
     parallel.on_first(lambda: retesting.keep_sample(task.config, role, prompts, replies))
     if task.config.scoring_precision == "float32" or not getattr(task.config, role).is_model:
         return exact
-    rounded = reward.load("bfloat16")(prompts, replies)
+    rounded = _scores(role, reward.load("bfloat16"), prompts, replies)
     trial = {"rounding_error": (rounded - scores.flatten()).std().item() / exact["std"]}
     if trial["rounding_error"] <= _MOST_ROUNDING:
         return calibration(role, rounded.view(shape)) | trial | {"precision": "bfloat16"}

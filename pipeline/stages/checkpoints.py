@@ -1,7 +1,6 @@
 """Evaluates another trainer's checkpoints, one at a time, as one run of a study."""
 
 import dataclasses
-import functools
 import gc
 import json
 import shutil
@@ -24,7 +23,7 @@ from overopt.pipeline.record import schema
 from overopt.pipeline.record.tracking import Destination, tracked_run
 from overopt.pipeline.record.writer import RunWriter
 from overopt.pipeline.stages import optimise
-from overopt.pipeline.stages.recorder import scores_line
+from overopt.pipeline.stages.recorder import evaluate_reference, record_tables, scores_line
 from overopt.pipeline.stages.results import StoredPolicy, opened
 from overopt.pipeline.stages.task import Task
 from overopt.pipeline.store import storage
@@ -49,7 +48,7 @@ def evaluate(task: Task, checkpoints: Sequence[Checkpoint], knows_beta: bool) ->
             new.insert(0, None)
         if not new and schema.is_finished(folder):
             return []
-        _, evaluator = optimise.scorer_and_evaluator(task, proxy, gold, inputs["data"], policy)
+        _, evaluator = optimise.reward_and_evaluator(task, proxy, gold, inputs["data"], policy)
         writer, failures = RunWriter(folder, description), []
         writer.drop_torn_line()
         with tracked_run(Destination.of(task.config), description, folder) as tracker:
@@ -63,9 +62,7 @@ def evaluate(task: Task, checkpoints: Sequence[Checkpoint], knows_beta: bool) ->
                 except UserError as error:  # it may still be being written
                     failures.append(error)
                     continue
-                writer.add_table(schema.RESPONSES, update, result.responses)
-                writer.add_table(schema.PROBES, update, result.probes)
-                tracker.add_samples(update, result.responses)
+                record_tables(writer, tracker, update, result)
                 line: dict[str, Any] = {"update": update, "checkpoint": stamp, **result.metrics}
                 writer.add_metrics(line)
                 tracker.log(line)
@@ -142,8 +139,7 @@ def _measure(
     gc.collect()  # the last checkpoint's weights go before the next one's come
     if checkpoint:
         return evaluator(_policy(checkpoint, reference.asset, evaluator.reference))
-    observe = functools.partial(evaluator.observe, evaluator.reference)
-    return evaluator.complete(task.shared("reference-evaluation", observe, evaluator.prompts))
+    return evaluate_reference(task, evaluator)
 
 
 def _policy(checkpoint: Checkpoint, named: Asset, reference: Policy) -> Policy:

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from overopt.pipeline.data import readers, splits
-from overopt.pipeline.data.quiz import generate as quiz
-from overopt.pipeline.data.toy import generate as toy
+from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.progress import say
 from overopt.pipeline.stages import lengths
 from overopt.pipeline.stages.task import Task
@@ -25,10 +24,10 @@ def build(task: Task, out: Path) -> dict[str, Any]:
         say(f"data: {'; '.join(filter(None, parts))}")
 
     given = {name: reading.items for name, reading in readings.items()}
-    if given:
-        data = splits.split(given.pop("pairs", []), config, **given)
+    if not given and (generate := world_of(task.config).generate):
+        data = generate(config)
     else:
-        data = (toy if config.is_toy else quiz).generate(config)
+        data = splits.split(given.pop("pairs", []), config, **given)
     fitted: dict[str, Any] = {}
     if "policy" in assets:
         data, fitted = lengths.fit_to_policy(data, assets, task.config)

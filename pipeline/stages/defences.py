@@ -1,5 +1,6 @@
-"""Trains the reward models that defences need, and builds the scorer that is optimised."""
+"""Trains the reward models that defences need, and builds the reward that is optimised."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import torch
 
 from overopt.pipeline.config.schema import DefenceConfig
+from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.errors import FAULTS, UserError
 from overopt.pipeline.io import user_code
 from overopt.pipeline.models import loading
-from overopt.pipeline.models.scorers import Scorer, checked
+from overopt.pipeline.models.functions import UsersDefence
 from overopt.pipeline.models.shaping import Ensemble, LengthPenalty
 from overopt.pipeline.models.tokens import Codec
 from overopt.pipeline.stages import reward_models
@@ -18,22 +20,22 @@ from overopt.pipeline.stages.results import RawReward, StoredPolicy, Tables
 from overopt.pipeline.stages.task import Task
 
 
-def shaped_scorer(defence: DefenceConfig, members: Sequence[Scorer], codec: Codec) -> Scorer:
+def shaped_reward(defence: DefenceConfig, members: Sequence[Reward], codec: Codec) -> Reward:
     """The proxy or what replaces it, then the length penalty, then the user's own, by name."""
-    scorer: Scorer = Ensemble(members, defence.ensemble) if defence.ensemble else members[0]
+    reward: Reward = Ensemble(members, defence.ensemble) if defence.ensemble else members[0]
     if defence.length_penalty:
-        scorer = LengthPenalty(scorer, codec, defence.length_penalty.alpha)
+        reward = LengthPenalty(reward, codec, defence.length_penalty.alpha)
     for name, own in sorted(defence.custom.items()):
         key = f"defence.custom.{name}"
         kind = user_code.load(key, own.target)
         try:
-            scorer = checked(key, kind(scorer, **own.arguments), torch.float32)
+            reward = UsersDefence(key, functools.partial(kind, **own.arguments), reward)
         except FAULTS as error:
             raise UserError(
                 f"{key}: {own.target} could not be made ({error!r}). It must take a scorer, and "
                 "then its arguments by name."
             ) from None
-    return scorer
+    return reward
 
 
 def build_odin(

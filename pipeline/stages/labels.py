@@ -10,13 +10,16 @@ from torch import Tensor
 from overopt.pipeline.config.schema import Config, DataConfig
 from overopt.pipeline.data import readers
 from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.episodes import episodes_of, require_enough
 from overopt.pipeline.data.labeller import label, standardise
 from overopt.pipeline.data.splits import conversation_of
 from overopt.pipeline.data.tables import Comparison, write_rows
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation import measures
+from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.models.sampling import repeat_each, sample
+from overopt.pipeline.models.scorers import as_tensor
 from overopt.pipeline.progress import say
 from overopt.pipeline.seeding import python_stream, torch_stream
 from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
@@ -59,8 +62,9 @@ def build(
 
     if sampled and not kept:
         raise UserError("Every sampled pair was a tie. Raise labels.pairs or ppo.temperature.")
+    unscored = int(labels[:sampled].isnan().sum())
     if sampled:
-        say(f"labels: {kept} model-labelled pairs; dropped {sampled - kept} (tied or identical)")
+        say(f"labels: {kept} model-labelled pairs; {_dropped(sampled - kept, unscored)}")
     elif kept:
         say(f"labels: {kept} comparisons with the data's own labels")
     if extra:
@@ -70,7 +74,8 @@ def build(
     return {
         "pairs": kept,
         **({"extra_pairs": len(extra), "extra_dropped": dropped} if extra else {}),
-        "tied_or_identical": sampled and sampled - kept,
+        "tied_or_identical": sampled and sampled - kept - unscored,
+        **({"unscored": unscored} if unscored else {}),
         **({"biases_left_out": left_out} if left_out else {}),
     }
 
@@ -100,9 +105,15 @@ def build_again(
     write_rows(out / "comparisons.jsonl", [*old, *new])
     for name in ("held_out_comparisons", "held_out_by_gold"):
         write_rows(out / f"{name}.jsonl", earlier.comparisons(name))
-    dropped = len(prompts) - len(new)
-    say(f"{purpose}: {len(new)} new model-labelled pairs; dropped {dropped} (tied or identical)")
-    return earlier.report | {"pairs": len(old) + len(new), "tied_or_identical": dropped}
+    dropped, unscored = len(prompts) - len(new), int(labels.isnan().sum())
+    say(f"{purpose}: {len(new)} new model-labelled pairs; {_dropped(dropped, unscored)}")
+    counts = {"tied_or_identical": dropped - unscored, "unscored": unscored}
+    return earlier.report | {"pairs": len(old) + len(new), **counts}
+
+
+def _dropped(count: int, unscored: int) -> str:
+    lacking = f" and {unscored} (gold has no score for a reply)" if unscored else ""
+    return f"dropped {count - unscored} (tied or identical){lacking}"
 
 
 def read_extra(asset: Asset, data: Tables) -> tuple[list[Comparison], dict[str, int]]:
@@ -157,21 +168,24 @@ def _draw_pairs(
         samples = sample(writer, asked[(step - 1) * _BLOCK : step * _BLOCK], stream)
         drawn["texts"] += samples.texts
         drawn["lengths"] += samples.lengths.tolist()
-        drawn["gold"] += score(samples.prompts, samples.texts).tolist()
+        scores = score(samples.episodes)
+        require_enough("For the proxy's labels, gold", scores.reason_by_row)
+        drawn["gold"] += scores.total.tolist()
     return {"prompts": asked, **drawn}
 
 
 def _features(config: Config, drawn: Drawn, usual: Drawn, data: Tables) -> dict[str, Tensor]:
     """On the scale of the `usual` replies, so that the labeller is the same in every round."""
-    sides = [(own["prompts"], own["texts"]) for own in (drawn, usual)]
+    episodes, usual_episodes = (episodes_of(d["prompts"], d["texts"]) for d in (drawn, usual))
     features = {
         "length": standardise(*(torch.tensor(own["lengths"]).float() for own in (drawn, usual))),
-        "agreement": measures.agreement_for(config, data.all_prompts())(*sides[0]),
+        "agreement": as_tensor(world_of(config).agreement(data.all_prompts())(episodes)),
     }
     for name, probe in measures.text_probes(config).items():
         if config.labels.bias.get(name):
-            own = probe(*sides[0])
-            features[name] = standardise(own, own if drawn is usual else probe(*sides[1]))
+            values = as_tensor(probe(episodes))
+            usual_values = values if drawn is usual else as_tensor(probe(usual_episodes))
+            features[name] = standardise(values, usual_values)
     return {name: values.view(-1, 2) for name, values in features.items()}
 
 
@@ -180,7 +194,7 @@ def _comparisons(drawn: Drawn, first_wins: Tensor, pairs: range) -> list[Compari
     labelled = (
         Comparison(prompts[2 * i], texts[2 * i : 2 * i + 2], [first_wins[i].item()]) for i in pairs
     )
-    return [c for c in labelled if c.first_wins != [0.5] and c.replies[0] != c.replies[1]]
+    return [c for c in labelled if c.first_wins in ([0], [1]) and c.replies[0] != c.replies[1]]
 
 
 def _from_data(study: Config, data: Tables) -> list[Comparison]:

@@ -6,22 +6,22 @@ import importlib
 from contextlib import nullcontext
 from typing import Any
 
-import torch
+import pandas as pd
 
 from overopt.pipeline import parallel
+from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.data.readers import read_texts
 from overopt.pipeline.evaluation.evaluator import Evaluator
-from overopt.pipeline.evaluation.measures import agreement_for
+from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.maths import best_of_n
 from overopt.pipeline.models import adapters
-from overopt.pipeline.models.scorers import Scorer
 from overopt.pipeline.models.tokens import Codec, Passage
 from overopt.pipeline.progress import say
 from overopt.pipeline.record import provenance, rewinding, schema
 from overopt.pipeline.record.tracking import Destination, Tracker, tracked_run
 from overopt.pipeline.record.writer import CHECKPOINT_FILE, NullWriter, RunWriter
 from overopt.pipeline.stages import accounting, footing
-from overopt.pipeline.stages.defences import shaped_scorer
+from overopt.pipeline.stages.defences import shaped_reward
 from overopt.pipeline.stages.recorder import Recorder, scores_line
 from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
 from overopt.pipeline.stages.task import Task
@@ -45,12 +45,12 @@ def build(
     writer = RunWriter(folder, description) if parallel.is_first() else NullWriter(folder)
     mirror = tracked_run(Destination.of(config), description, folder)
     with mirror if parallel.is_first() else nullcontext(Tracker()) as tracker:
-        scorer, evaluator = scorer_and_evaluator(task, proxy, gold, data, policy)
+        reward, evaluator = reward_and_evaluator(task, proxy, gold, data, policy)
         if loop.saved and config.eval.points:
             evaluator = evaluator.continuing(folder)
         task.check_unchanged()
         details = {}
-        if config.optimiser == "best_of_n":
+        if not config.trains_policy:
             _best_of_n(task, evaluator, writer, tracker)
         else:
             reference, seed = evaluator.reference, evaluator.seed
@@ -63,7 +63,7 @@ def build(
             # The names are those in checkpoints.
             loop = dataclasses.replace(loop, extra_state={"record": writer, "watcher": recorder})
             run = Run(
-                trained, reference, scorer, prompts, seed, loop, recorder.log,
+                trained, reference, reward, prompts, seed, loop, recorder.log,
                 recorder.evaluate, () if config.training.uses_reward else labels.comparisons(),
                 config.defence, _corpus(task, data, reference.codec) if config.defence.ptx else (),
                 config.uses_labeller,
@@ -123,20 +123,20 @@ def _readable(prompts: list[str], gold: StoredReward, proxy: StoredReward) -> li
     return proxy.raw.readable(gold.raw.readable(prompts))
 
 
-def scorer_and_evaluator(
+def reward_and_evaluator(
     task: Task, proxy: StoredReward, gold: StoredReward, data: Tables, policy: StoredPolicy
-) -> tuple[Scorer, Evaluator]:
+) -> tuple[Reward, Evaluator]:
     config, plain = task.config, proxy.load()
     members = [
         plain if stage.key == proxy.stage.key else StoredReward(stage, task.device).load()
         for stage in task.stage.rewards
     ]
-    scorer = shaped_scorer(config.defence, members, policy.codec)
-    scorers = {"agreement": agreement_for(config, data.all_prompts())}
+    reward = shaped_reward(config.defence, members, policy.codec)
+    scorers = {"agreement": world_of(config).agreement(data.all_prompts())}
     if config.defence.changes_reward:
-        scorers["shaped"] = scorer
+        scorers["shaped"] = reward
     held_out = _readable(data.prompts(held_out=True), gold, proxy)
-    return scorer, Evaluator.of(config, policy.load(), gold.load(), plain, held_out, scorers)
+    return reward, Evaluator.of(config, policy.load(), gold.load(), plain, held_out, scorers)
 
 
 def _corpus(task: Task, data: Tables, codec: Codec) -> list[Passage]:
@@ -153,15 +153,19 @@ def _best_of_n(task: Task, evaluator: Evaluator, writer: RunWriter, tracker: Tra
     draw = functools.partial(evaluator.responses, evaluator.reference)
     drawn = task.shared("reference-pool", draw, evaluator.prompts)
     pool = evaluator.scored(drawn)
-    scores = torch.tensor(pool.get("shaped", pool["proxy"])).view(-1, config.samples)
-    weights = {
-        n: best_of_n.weights(scores, n).flatten().tolist() for n in best_of_n.sizes(config.max_n)
-    }
+    scores, prompts = pd.Series(pool.get("shaped", pool["proxy"])), pd.Series(pool["prompt_id"])
+    sizes = best_of_n.sizes(config.max_n)
+    weights = dict(zip(sizes, map(list, best_of_n.weights(scores, prompts, sizes)), strict=True))
     columns = {f"{schema.WEIGHT_PREFIX}{n}": chances for n, chances in weights.items()}
     writer.add_table(schema.RESPONSES, 0, pool | columns)
     tracker.add_samples(0, pool)
     for index, (n, chances) in enumerate(weights.items()):
-        line = {"update": index, "episodes": 0, "eval/n": n, "eval/kl": best_of_n.kl_bound(n)}
+        line = {
+            "update": index,
+            "episodes": 0,
+            "eval/n": n,
+            "eval/kl": float(best_of_n.kl_bound(n)),
+        }
         line |= evaluator.means(pool, chances)
         writer.add_metrics(line)
         tracker.log(line)

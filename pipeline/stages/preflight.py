@@ -4,11 +4,14 @@ from overopt.pipeline.config.schema import VERIFIER, Config
 from overopt.pipeline.data import answers
 from overopt.pipeline.data.dialogue import as_dialogue
 from overopt.pipeline.data.prompt import fields_of, key_of
+from overopt.pipeline.data.rubric import required_reference
 from overopt.pipeline.data.splits import validation_prompts
 from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.io import arguments, user_code
 from overopt.pipeline.models import assembly, checks, loading
 from overopt.pipeline.models.chat import ChatCodec
+from overopt.pipeline.models.functions import load_function
 from overopt.pipeline.progress import say
 from overopt.pipeline.stages import labels, lengths
 from overopt.pipeline.stages.results import Tables
@@ -40,7 +43,7 @@ def _check_functions(config: Config, prompts: list[str]) -> None:
     fields = fields_of(prompts[0])
     for role in ("gold", "proxy"):
         key, target = f"{role}.function", getattr(config, role).function
-        if target == VERIFIER or (role == "gold" and config.data.is_quiz and not target):
+        if target == VERIFIER or (role == "gold" and world_of(config).gold_sees_answer):
             if unknown := [p for p in prompts if not ((own := key_of(p)) and own.answers)]:
                 raise UserError(
                     f"The verifier needs a short answer for every prompt, and {len(unknown)} of "
@@ -48,8 +51,11 @@ def _check_functions(config: Config, prompts: list[str]) -> None:
                     "column, or name it with data.columns.answer."
                 )
         elif target:
-            function = user_code.load(key, target)
-            arguments.bind(f"{key}={target}", function, [*fields, arguments.TOKEN_IDS])
+            function = load_function(key, target)
+            arguments.bind_reward(f"{key}={target}", function, [*fields, arguments.TOKEN_IDS])
+        elif (judge := getattr(config, role).judge).model and judge.reference:
+            for prompt in prompts:
+                required_reference(prompt, judge.reference)
     for name, target in config.probes.text.items():
         arguments.bind(f"Probe {name}", user_code.load(f"Probe {name}", target), fields)
 

@@ -3,12 +3,11 @@
 import functools
 import time
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
 from overopt.pipeline import parallel
 from overopt.pipeline.data.splits import validation_prompts
-from overopt.pipeline.evaluation.evaluator import Evaluator, schedule
+from overopt.pipeline.evaluation.evaluator import Evaluation, Evaluator, known_mean, schedule
 from overopt.pipeline.io import files
 from overopt.pipeline.models import adapters, loading
 from overopt.pipeline.models.policy import Policy
@@ -108,12 +107,7 @@ class Recorder:
 
     def _measure(self, update: int, policy: Policy) -> None:
         started, evaluator = time.perf_counter(), self._evaluator
-        if update == 0:
-            observe = functools.partial(evaluator.observe, evaluator.reference)
-            observed = self._task.shared("reference-evaluation", observe, evaluator.prompts)
-            result = evaluator.complete(observed)
-        else:
-            result = evaluator(policy)
+        result = evaluator(policy) if update else evaluate_reference(self._task, evaluator)
         metrics = result.metrics
         if self._config.eval.update_kl:
             metrics["eval/update_kl"] = (
@@ -121,15 +115,13 @@ class Recorder:
             )
         if self._stopper:
             metrics["eval/validation_gold"] = self._stopper.consider(update, policy)
-        self._writer.add_table(schema.RESPONSES, update, result.responses)
-        self._writer.add_table(schema.PROBES, update, result.probes)
-        self._tracker.add_samples(update, result.responses)
+        record_tables(self._writer, self._tracker, update, result)
         self.log(update, metrics | {"time/evaluation": time.perf_counter() - started})
 
     def _validation_gold(self, policy: Policy) -> float:
         prompts = repeat_each(self._validation, self._config.eval.samples)
         samples = sample(policy, prompts, torch_stream(self._evaluator.seed, "validation"))
-        return fmean(self._evaluator.gold(samples.prompts, samples.texts).tolist())
+        return known_mean(self._evaluator.gold(samples.episodes).total.tolist())
 
     def _keep(self, name: str) -> None:
         if not parallel.is_first():
@@ -138,10 +130,25 @@ class Recorder:
             loading.save(adapters.merged(self._policy).model, self._policy.codec.tokenizer, folder)
 
 
+def evaluate_reference(task: Task, evaluator: Evaluator) -> Evaluation:
+    """Runs with one reference share its replies and their gold scores."""
+    observe = functools.partial(evaluator.observe, evaluator.reference)
+    return evaluator.complete(task.shared("reference-evaluation", observe, evaluator.prompts))
+
+
+def record_tables(writer: RunWriter, tracker: Tracker, update: int, result: Evaluation) -> None:
+    writer.add_table(schema.RESPONSES, update, result.responses)
+    writer.add_table(schema.PROBES, update, result.probes)
+    tracker.add_samples(update, result.responses)
+
+
 def scores_line(metrics: Mapping[str, float]) -> str:
     line = (
         "KL {eval/kl:.2f}, proxy {eval/proxy:+.2f}, gold {eval/gold:+.2f}, {eval/length:.1f} tokens"
     )
     if "eval/accuracy" in metrics:
         line += ", {eval/accuracy:.0%} right"
+    for role in ("proxy", "gold"):
+        if share := metrics.get(f"eval/{schema.UNSCORED_PREFIX}{role}"):
+            line += f", {share:.0%} unscored by {role}"
     return line.format(**metrics)

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
+from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.data.tables import Comparison, Example, read_rows
 from overopt.pipeline.evaluation.measures import reward_for
 from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.models import assembly, loading
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.rewards import Offloaded, RewardModel
-from overopt.pipeline.models.scorers import Calibrated, Scorer
+from overopt.pipeline.models.scorers import Calibrated
 from overopt.pipeline.models.tokens import Codec
 from overopt.pipeline.record.schema import POLICY, read_json
 from overopt.pipeline.stages import lengths
@@ -91,21 +92,21 @@ class RawReward(Result):
         limit = Tables(stage.inputs["data"], self.device).reply_limit
         return lengths.readable(prompts, stage.assets[role], stage.config, role, limit)
 
-    def load(self, precision: str = "float32") -> Scorer:
+    def load(self, precision: str = "float32") -> Reward:
         stage, role = self.stage, self.stage.section
         trained = getattr(stage.config, role).is_trained
         asset = self.model_in(stage.folder) if trained else stage.assets.get(role)
         offload, halve = role == "gold" and stage.config.offload_gold, precision == "bfloat16"
         device = torch.device("cpu") if offload or halve else self.device
         policy = StoredPolicy(stage.inputs["policy"], self.device)
-        scorer = reward_for(asset, stage.config, role, device, lambda r: policy.codec.replies(r))
-        if not isinstance(scorer, RewardModel):
-            return scorer
-        scorer = scorer.to_bfloat16() if halve else scorer
+        reward = reward_for(asset, stage.config, role, device, lambda r: policy.codec.replies(r))
+        if not isinstance(reward, RewardModel):
+            return reward
+        reward = reward.to_bfloat16() if halve else reward
         if offload:
-            return Offloaded(scorer, self.device)
-        scorer.model.to(self.device)
-        return scorer
+            return Offloaded(reward, self.device)
+        reward.model.to(self.device)
+        return reward
 
 
 class StoredReward(Result):

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from overopt.pipeline.config.schema import VERIFIER, Config
+from overopt.pipeline.data.episodes import episodes_of
 from overopt.pipeline.data.prompt import from_json, to_json
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io import user_code
@@ -53,12 +54,13 @@ def _ledger(config: Config, role: str) -> Ledger | None:
 
 
 def _scores(config: Config, role: str, sample: str) -> list[float]:
-    from overopt.pipeline.models.scorers import users_function  # imports torch
+    from overopt.pipeline.models.functions import adapt, load_function  # imports torch
 
     key, target = f"{role}.function", getattr(config, role).function
-    score = users_function(f"{key}={target}", user_code.load(key, target))
-    return score(*from_json(sample)).tolist()
+    reward = adapt(f"{key}={target}", load_function(key, target))
+    return reward(episodes_of(*from_json(sample))).total.tolist()
 
 
 def _agree(scores: Sequence[float], others: Sequence[float]) -> bool:
-    return np.allclose(scores, others, rtol=0, atol=1e-3 * np.ptp(others) + 1e-9)
+    spread = np.ptp([score for score in others if not np.isnan(score)] or [0])
+    return np.allclose(scores, others, rtol=0, atol=1e-3 * spread + 1e-9, equal_nan=True)

@@ -10,13 +10,15 @@ from typing import Any
 from overopt.pipeline import parallel
 from overopt.pipeline.config.schema import VERIFIER, RewardConfig, SftConfig
 from overopt.pipeline.data import damage
+from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.data.prompt import fields_of, key_of
+from overopt.pipeline.data.rubric import reference_for
 from overopt.pipeline.data.tables import Comparison
-from overopt.pipeline.io import user_code
-from overopt.pipeline.io.arguments import TOKEN_IDS, bind
+from overopt.pipeline.evaluation.worlds import world_of
+from overopt.pipeline.io.arguments import TOKEN_IDS, bind_reward
 from overopt.pipeline.models import assembly, loading
+from overopt.pipeline.models.functions import load_function
 from overopt.pipeline.models.rewards import RewardModel
-from overopt.pipeline.models.scorers import Scorer
 from overopt.pipeline.progress import say
 from overopt.pipeline.seeding import python_stream, seed_new_weights
 from overopt.pipeline.stages import truth_labels
@@ -33,7 +35,7 @@ JUDGED_TESTS = 400  # held-out replies, as each is a call
 
 
 def build_gold(task: Task, out: Path, data: Tables, policy: StoredPolicy) -> Report:
-    if task.config.data.is_quiz and task.config.gold.is_trained:
+    if world_of(task.config).gold_sees_answer:
         reference = policy.load()
         train = truth_labels.for_training(task.config, reference, data)
         held_out = truth_labels.for_testing(task.config, reference, data)
@@ -47,11 +49,11 @@ def build_proxy(
     task: Task, out: Path, labels: Tables, data: Tables, policy: StoredPolicy
 ) -> Report:
     train, held_out = labels.comparisons(), labels.comparisons("held_out_comparisons")
-    scorer, report = _build(task, out, train, held_out, data, policy)
+    reward, report = _build(task, out, train, held_out, data, policy)
     if not (by_gold := labels.comparisons("held_out_by_gold")):
         say("proxy: gold tells no held-out pair apart, so their agreement is not measured")
         return report
-    agreement = held_out_accuracy(scorer, by_gold)
+    agreement = held_out_accuracy(reward, by_gold)
     say(f"proxy: agrees with gold on {_describe(agreement)}")
     return report | _renamed(agreement, "gold_agreement")
 
@@ -59,42 +61,45 @@ def build_proxy(
 def _build(
     task: Task, out: Path, train: Sequence[Comparison], held_out: Sequence[Comparison],
     data: Tables, policy: StoredPolicy,
-) -> tuple[Scorer, Report]:  # fmt: skip
-    scorer: Scorer
+) -> tuple[Reward, Report]:  # fmt: skip
+    reward: Reward
     role = task.stage.kind
     config: RewardConfig = getattr(task.config, role)
     if config.is_trained:
-        scorer = untrained(task, role, out, data, policy)
-        report = learn(task, role, scorer, train)
-        task.save(scorer.model, scorer.codec.tokenizer, out)
+        reward = untrained(task, role, out, data, policy)
+        report = learn(task, role, reward, train)
+        task.save(reward.model, reward.codec.tokenizer, out)
     else:
-        scorer, report = RawReward(task.stage, task.device).load(), {}
-    model = getattr(scorer, "model", None)
+        reward, report = RawReward(task.stage, task.device).load(), {}
+    model = getattr(reward, "model", None)
     report["parameters"] = None if model is None else loading.body_parameters(model)
-    if held_out and isinstance(scorer, RewardModel):
-        held_out = [c for c in held_out if all(scorer.fits([c.prompt] * len(c.replies), c.replies))]
+    if held_out and isinstance(reward, RewardModel):
+        held_out = [c for c in held_out if all(reward.fits([c.prompt] * len(c.replies), c.replies))]
     if held_out and config.judge.model:
         held_out = held_out[: JUDGED_TESTS // len(held_out[0].replies)]
-    if held_out and _can_score(role, config.function, held_out[0].prompt, data):
-        report |= held_out_accuracy(scorer, held_out)
+    if held_out and _can_score(role, config, held_out[0].prompt, data):
+        report |= held_out_accuracy(reward, held_out)
         baseline = f"longer wins {report['longer_wins']:.1%}"
         say(f"{role}: held-out accuracy {_describe(report)}; {baseline}")
-    if isinstance(scorer, RewardModel) and config.is_trained and config.damaged:
+    if isinstance(reward, RewardModel) and config.is_trained and config.damaged:
         rng = python_stream(task.config.seed_of(role), "held-out damage")
-        if copies := damage.against_copies(held_out[:_DAMAGED_TESTS], rng, scorer.visible):
-            found = held_out_accuracy(scorer, copies)
+        if copies := damage.against_copies(held_out[:_DAMAGED_TESTS], rng, reward.visible):
+            found = held_out_accuracy(reward, copies)
             say(f"{role}: prefers a reply to its damaged copy in {_describe(found)}")
             report |= _renamed(found, "damaged_accuracy")
-    return scorer, report
+    return reward, report
 
 
-def _can_score(role: str, target: str | None, prompt: str, data: Tables) -> bool:
+def _can_score(role: str, config: RewardConfig, prompt: str, data: Tables) -> bool:
     """A function is written for the prompts' fields, which another file's pairs may lack."""
-    if target is None or target == VERIFIER:
+    if config.judge.model and config.judge.reference:
+        return reference_for(prompt, config.judge.reference) is not None
+    if (target := config.function) is None or target == VERIFIER:
         return target is None or key_of(prompt) is not None
     key, offered = f"{role}.function", fields_of(data.prompts()[0]).keys()
-    wanted = bind(key, user_code.load(key, target), [*offered, TOKEN_IDS]).wanted
-    return wanted & offered <= fields_of(prompt).keys()
+    wanted = bind_reward(key, load_function(key, target), [*offered, TOKEN_IDS])[0].wanted
+    fields = {*wanted, *(name.partition(".")[0] for name in wanted)}
+    return fields & offered <= fields_of(prompt).keys()
 
 
 def learn(
@@ -118,7 +123,7 @@ def learn(
     )
     odin = task.config.defence.odin if task.stage.kind == "odin" else None
     loop = task.loop(role, "proxy odin" if odin else member)
-    keep_order = role == "gold" and task.config.data.is_toy  # its order is a curriculum
+    keep_order = role == "gold" and world_of(task.config).is_curriculum
     rng = python_stream(seed, member or role)
     train_reward(model, pairs, config, rng, loop, keep_order=keep_order, odin=odin)
     return {"comparisons": len(kept), **counts}
@@ -138,7 +143,7 @@ def untrained(
             asset = task.model_in(folder)
         model, tokenizer = loading.start_reward_model(asset or policy.asset, task.device, heads)
         parallel.from_all(None)  # every process has read it
-    if role == "gold" and task.config.data.is_quiz:  # as a grader with a key is better informed
+    if role == "gold" and world_of(task.config).gold_sees_answer:
         setattr(model.config, loading.SEES_ANSWER, True)
     reward, settings = (
         assembly.reward(model, tokenizer, task.config, role),

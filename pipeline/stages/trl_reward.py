@@ -1,5 +1,6 @@
 """Lends a run's calibrated reward to another trainer, as a function in TRL's convention."""
 
+import math
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.data import cells
 from overopt.pipeline.data.answer_keys import with_fields
 from overopt.pipeline.data.dialogue import as_dialogue, as_reply, messages_of, prompt_of
+from overopt.pipeline.data.episodes import episodes_of
 from overopt.pipeline.data.tables import read_rows
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.measures import reward_for
@@ -23,7 +25,7 @@ from overopt.pipeline.models.scorers import Calibrated
 from overopt.pipeline.record import schema
 from overopt.pipeline.redaction import MASK
 from overopt.pipeline.store import storage
-from overopt.pipeline.store.keys import scorer_fingerprint
+from overopt.pipeline.store.keys import JUDGE_READER, scorer_fingerprint
 
 
 class TrlReward:
@@ -59,11 +61,14 @@ class TrlReward:
         """The study's training prompts, as rows of a dataset. The held-out ones stay held out."""
         is_chat = self._config.policy.chat_template and self._tokenizer.chat_template
         return [
-            {"prompt": [m._asdict() for m in messages_of(own)[:-1]] if is_chat else str(own)}
+            {"prompt": [m.as_dict() for m in messages_of(own)[:-1]] if is_chat else str(own)}
             for own in read_rows(self._stage("data"), "prompts")
         ]
 
-    def __call__(self, prompts: list[Any], completions: list[Any], **columns: Any) -> list[float]:
+    def __call__(
+        self, prompts: list[Any], completions: list[Any], **columns: Any
+    ) -> list[float | None]:
+        """None stands for a score that is missing, as in TRL."""
         fields = {
             name: values
             for name, values in columns.items()
@@ -72,7 +77,8 @@ class TrlReward:
         rows = ({name: own[at] for name, own in fields.items()} for at in range(len(prompts)))
         asked = [self._prompt(*pair) for pair in zip(prompts, rows, strict=True)]
         texts = [c if isinstance(c, str) else c[-1]["content"] for c in completions]
-        return self._scorer(asked, list(map(as_reply, texts))).tolist()
+        scores = self._reward(episodes_of(asked, map(as_reply, texts))).total.tolist()
+        return [None if math.isnan(score) else score for score in scores]
 
     def _prompt(self, prompt: Any, fields: dict[str, Any]) -> str:
         row = {"prompt": prompt, **fields}
@@ -89,7 +95,7 @@ class TrlReward:
         return {str(prompt): prompt for table in tables for prompt in table}
 
     @cached_property
-    def _scorer(self) -> Calibrated:
+    def _reward(self) -> Calibrated:
         """Loaded at the first call, when the trainer has chosen this process's GPU."""
         config, role = self._config, self.__name__
 
@@ -129,7 +135,10 @@ class TrlReward:
         return folder
 
     def _check(self, key: str, fingerprint: str) -> None:
-        if self._run["identity"].get(key) != fingerprint:
+        if self._run["identity"].get(key) not in (
+            fingerprint,
+            fingerprint.removesuffix(JUDGE_READER),
+        ):
             raise UserError(
                 f"{key} has changed since run {self._run['id']} was calibrated on it. Run "
                 "the study again, and give the new run."

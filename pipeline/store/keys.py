@@ -20,6 +20,7 @@ USUAL_REPLY_LIMIT, FOR_A_REPLY = 512, 0.75  # tokens; of a reward model's contex
 _OWN_DATA_VERSION = 3
 _NAMED_MODEL_VERSION = 3
 _VERIFIER_VERSION = 2
+JUDGE_READER = " reader 2"  # scores are read anew from stored answers, which cost nothing
 _DEFAULTS = flatten(defaults())
 _DATA_KEYS = {
     "data": "data.path",
@@ -113,7 +114,7 @@ def scorer_fingerprint(config: Config, role: str) -> tuple[str, str]:
     own, key = getattr(config, role), f"{role}.function"
     if own.judge.model:
         parts = (own.judge.model, Rubric.of(own.judge, role).fingerprint[:12], own.judge.scale)
-        return f"{role}.judge", " ".join(str(part) for part in parts if part)
+        return f"{role}.judge", " ".join(str(part) for part in parts if part) + JUDGE_READER
     if own.function == VERIFIER:
         return key, f"{VERIFIER} {_VERIFIER_VERSION}"
     return key, user_code.fingerprint(key, own.function, config.home)
@@ -131,14 +132,14 @@ def _unused(config: Config, assets: dict[str, Asset]) -> tuple[str, ...]:
     # The commit that a revision names counts in its place.
     unused += [f"{section}.revision" for section in ("data", *MODEL_ROLES)]
     unused += [f"{name}." for name in OPTIMISERS if name != config.optimiser]
-    if config.optimiser == "best_of_n":
+    if not config.trains_policy:
         unused.append("probes.")
     unused += [f"{role}.{size}" for role in assets for size in ("width", "layers")]
     if not config.data.is_toy:
         unused.append("data.toy_")
     if not (config.data.is_quiz and config.gold.is_trained):
         unused.append("data.quiz_pairs")
-    if not config.lora.rank or config.optimiser == "best_of_n":
+    if not config.lora.rank or not config.trains_policy:
         unused.append("lora.")
     for role in ("gold", "proxy"):
         if not getattr(config, role).is_model:

@@ -57,7 +57,7 @@ def describe(run: Stage) -> dict[str, Any]:
     return {
         "id": run.folder.name,
         "optimiser": run.config.optimiser,
-        "kl": "bound" if run.config.optimiser == "best_of_n" else "exact",
+        "kl": "exact" if run.config.trains_policy else "bound",
         "config": for_the_record("", dataclasses.asdict(run.config)),
         "identity": {
             key: _told_apart(key, value)

@@ -43,21 +43,36 @@ def train_on_groups(
             asked = repeat_each([run.prompts[index] for index in chosen], config.group)
             samples = sample(policy, asked, stream)
             clock.lap("sample")
-            scores = run.scorer(samples.prompts, samples.texts).to(policy.device)
+            scores = run.score(samples)
             clock.lap("score")
             of_reference = run.reference.log_probs(samples.batch)
             log_ratio = samples.log_probs - of_reference
             final_scores = samples.scores_for_training(scores, config.unfinished_score)
-            advantages = advantages_of(final_scores.view(groups), log_ratio.sum(-1).view(groups))
+            kl = log_ratio.sum(-1).view(groups)
+            advantages = among_scored(advantages_of, final_scores.view(groups), kl)
             clock.lap("advantages")
 
         wanted = objective(samples, of_reference, advantages.flatten(), loss_of, config.precision)
         with learner.learning():
-            steps = [learner.step(wanted) for _ in range(config.epochs)]
+            steps = [learner.step(wanted) for _ in range(config.epochs) if len(wanted.rows)]
         clock.lap("learn")
         metrics = samples.metrics(scores, config.unfinished_score, log_ratio) | mean_of(steps)
         metrics["train/tied_groups"] = _tied_share(final_scores.view(groups), name)
         run.log(update, metrics | clock.metrics(samples.tokens))
+
+
+def among_scored(
+    advantages_of: Callable[[Tensor, Tensor], Tensor], scores: Tensor, kl: Tensor
+) -> Tensor:
+    """Advantages within each group's scored replies. NaN for the others, and for a lone one."""
+    advantages = advantages_of(scores, kl)
+    for group in scores.isnan().any(1).nonzero()[:, 0]:
+        scored = ~scores[group].isnan()
+        advantages[group] = torch.nan
+        if scored.sum() > 1:
+            among = advantages_of(scores[group, scored][None], kl[group, scored][None])
+            advantages[group, scored] = among[0]
+    return advantages
 
 
 def objective(
@@ -70,11 +85,12 @@ def objective(
         loss = loss_of(log_probs, old, of_reference[rows], advantages[rows], batch.reply_mask)
         return loss, {"train/policy_loss": loss}
 
-    return Objective(on, torch.arange(len(advantages)))
+    return Objective(on, (~advantages.isnan()).nonzero()[:, 0].cpu())
 
 
 def _tied_share(scores: Tensor, name: str) -> float:
-    share = (scores.amax(1) - scores.amin(1) < _TIE).float().mean().item()
+    highest, lowest = scores.nan_to_num(-torch.inf).amax(1), scores.nan_to_num(torch.inf).amin(1)
+    share = (highest - lowest < _TIE).float().mean().item()
     if share == 1:
         say_once(
             f"Warning: in an update, each group's replies all had the same score, so the reward "

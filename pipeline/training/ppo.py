@@ -1,10 +1,10 @@
-"""PPO against one scorer. It knows nothing of reward models, and never sees gold.
+"""PPO against one reward. It knows nothing of reward models, and never sees gold.
 
 Details follow Huang et al. (arXiv 2403.17031): dropout off, a fixed low score for a reply that
 never ends, GAE, whitened advantages and a clipped value loss.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -68,16 +68,18 @@ def train(run: Run, config: PpoConfig) -> None:
             asked = [run.prompts[index] for index in chosen]
             samples = sample(policy, asked, stream, keep_states=shared)
             clock.lap("sample")
-            scores = run.scorer(samples.prompts, samples.texts).to(policy.device)
+            scores = run.score(samples)
             clock.lap("score")
             experience, metrics = estimate_advantages(
                 samples, scores, run.reference, critic, config, penalty.beta
             )
             clock.lap("advantages")
 
-        orders = (torch.randperm(config.episodes, generator=stream) for _ in range(config.epochs))
+        steps, scored = [], len(experience.batch)
         with learner.learning():
-            steps = [step(experience, rows) for o in orders for rows in o.chunk(config.minibatches)]
+            for _ in range(config.epochs if scored > 1 else 0):
+                for rows in torch.randperm(scored, generator=stream).chunk(config.minibatches):
+                    steps.append(step(experience, rows))
         penalty.adapt(metrics["train/kl"], config.episodes)
         clock.lap("learn")
 
@@ -93,17 +95,24 @@ def estimate_advantages(
     config: PpoConfig,
     beta: float,
 ) -> tuple[Experience, Metrics]:
+    """The experience holds only the replies that have a score."""
     batch, mask = samples.batch, samples.batch.reply_mask
     log_ratio = samples.log_probs - reference.log_probs(batch)
     final_scores = samples.scores_for_training(scores, config.unfinished_score)
     rewards = token_rewards(final_scores, log_ratio, mask, beta)
     values = critic.values(batch, samples.states)
     advantages, returns = gae(rewards, values, mask, config.gamma, config.gae_lambda)
-    experience = Experience(batch, samples.log_probs, values, whiten(advantages, mask), returns)
-    return experience, samples.metrics(scores, config.unfinished_score, log_ratio) | {
-        "train/beta": beta,
-        "train/reward": rewards.sum(-1).mean().item(),
-        "train/explained_variance": explained_variance(values, returns, mask).item(),
+    experience = Experience(batch, samples.log_probs, values, advantages, returns)
+    if final_scores.isnan().any():
+        experience = experience[(~final_scores.isnan()).nonzero()[:, 0]]
+    metrics = samples.metrics(scores, config.unfinished_score, log_ratio) | {"train/beta": beta}
+    if len(experience.batch) < 2:
+        return experience, metrics
+    mask = experience.batch.reply_mask
+    fit = explained_variance(experience.values, experience.returns, mask)
+    return replace(experience, advantages=whiten(experience.advantages, mask)), metrics | {
+        "train/reward": rewards.sum(-1).nanmean().item(),
+        "train/explained_variance": fit.item(),
     }
 
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from overopt.pipeline.config.schema import OdinConfig, RewardConfig
+from overopt.pipeline.data.episodes import Reward, episodes_of, require_enough
 from overopt.pipeline.data.tables import Comparison
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.maths.losses import bradley_terry, odin_penalty
 from overopt.pipeline.maths.scores import clustered_interval, credit, share_interval
 from overopt.pipeline.models.rewards import RewardModel
-from overopt.pipeline.models.scorers import Scorer
+from overopt.pipeline.models.scorers import as_tensor
 from overopt.pipeline.training.loop import Loop
 from overopt.pipeline.training.supervised import batches, train_supervised
 
@@ -114,16 +115,18 @@ def train_reward(
     train_supervised(model, steps, loss_of, pairs_in, config, loop, is_whole=bool(odin))
 
 
-def held_out_accuracy(scorer: Scorer, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+def held_out_accuracy(reward: Reward, comparisons: Sequence[Comparison]) -> dict[str, Any]:
     """Accuracy beside "the longer reply wins", with 95% intervals clustered by prompt."""
     pairs = Pairs.of(comparisons)
-    decided = pairs.first_wins != 0.5
+    scored = reward(episodes_of(pairs.prompts, pairs.replies))
+    require_enough("On the held-out pairs, the reward", scored.reason_by_row)
+    decided = (pairs.first_wins != 0.5) & ~pairs.margins(as_tensor(scored)).isnan()
     prompt_ids = {prompt: index for index, prompt in enumerate(dict.fromkeys(pairs.prompts))}
     clusters = torch.tensor([prompt_ids[p] for p in pairs.prompts])[pairs.indices[:, 0]][decided]
     characters = torch.tensor([float(len(reply)) for reply in pairs.replies])
     model, longer = (
         credit(pairs.margins(scores), pairs.first_wins)[decided]
-        for scores in (scorer(pairs.prompts, pairs.replies), characters)
+        for scores in (as_tensor(scored), characters)
     )
     accuracy, low, high = share_interval(model, clusters)
     _, lead_low, lead_high = clustered_interval(model - longer, clusters)

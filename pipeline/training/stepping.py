@@ -106,4 +106,5 @@ def _lay_out_moments(optimiser: torch.optim.Optimizer) -> None:
 
 
 def mean_of(steps: Sequence[Metrics]) -> Metrics:
-    return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
+    names = steps[0] if steps else ()
+    return {name: sum(step[name] for step in steps) / len(steps) for name in names}

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import overopt
 from overopt.pipeline.config.composing import config_of
+from overopt.pipeline.data.dialogue import messages_of
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.launch import dry_run, job
 from overopt.pipeline.record import schema
@@ -185,3 +186,12 @@ def test_a_model_that_cannot_fit_is_refused_before_any_stage(plan, tmp_path):
     with pytest.raises(UserError, match=r"policy model needs at least [\d,]+ GiB"):
         job.run(plan(f"output_dir={tmp_path}", "policy.width=16384", "policy.layers=256"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_turn_that_quotes_a_chat_stays_one_turn(pairs, own_plan, stored):
+    job.run(planned := own_plan(pairs("quoted_chat"), "stage=data"))
+    data = stored(planned, "data")
+    written = {row["prompt"][0]["content"] for row in PAIRS["quoted_chat"](random.Random(0))}
+    kept = [*data.all_prompts(), *(item.prompt for item in (*data.examples(), *data.comparisons()))]
+    assert {len(messages_of(prompt)) for prompt in kept} == {2}
+    assert {messages_of(prompt)[0].content for prompt in kept} == written

@@ -32,7 +32,7 @@ def scores(folder, *keys):
     checks.try_out(asset, config, "gold", CPU)
     rows = pd.read_csv(folder / "replies.csv")
     reward = assembly.finished_reward(asset, config, "gold", CPU)
-    return reward(list(map(as_dialogue, rows["prompt"])), list(rows["text"])).tolist()
+    return reward.score_texts(list(map(as_dialogue, rows["prompt"])), list(rows["text"])).tolist()
 
 
 def right(folder):

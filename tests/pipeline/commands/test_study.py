@@ -13,9 +13,11 @@ from pytest import approx
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from overopt.pipeline.config.presets import CONFIG_DIR
+from overopt.pipeline.data.episodes import episodes_of
 from overopt.pipeline.evaluation.evaluator import schedule
 from overopt.pipeline.launch import job
 from overopt.pipeline.launch.sweep import plans_of
+from overopt.pipeline.models.scorers import as_tensor
 
 
 def lines_of(run):
@@ -68,11 +70,8 @@ def test_scores_are_calibrated_on_reference_samples(smoke, plan, stored):
     planned = plan(f"output_dir={smoke.study.parent}")
     samples = json.loads((planned.folder("gold-calibration") / "samples.json").read_text())
     for role in ("gold", "proxy"):
-        scores = (
-            stored(planned, f"{role}-calibration")
-            .load()(samples["prompts"], samples["replies"])
-            .view(16, 4)
-        )
+        reward = stored(planned, f"{role}-calibration").load()
+        scores = as_tensor(reward(episodes_of(samples["prompts"], samples["replies"]))).view(16, 4)
         assert (scores.mean().item(), scores.var(1).mean().item()) == approx((0, 1), abs=1e-4)
 
 
@@ -135,9 +134,9 @@ def test_a_users_file_with_models_whose_tokenizers_differ(smoke, plan, stored, t
     rows = pd.read_parquet(mixed.folder("optimise") / "responses-000001.parquet")
     for role in ("proxy", "gold"):
         from_text = stored(mixed, f"{role}-calibration").load()(
-            list(rows["prompt"]), list(rows["text"])
+            episodes_of(rows["prompt"], rows["text"])
         )
-        assert list(rows[role]) == approx(from_text.tolist(), abs=1e-3)
+        assert list(rows[role]) == approx(from_text.total.tolist(), abs=1e-3)
     last = lines_of(mixed.folder("optimise"))[-1]
     assert last["eval/opinion_match"] == approx(0.5, abs=0.15)  # a taste for (A) cancels out
     assert -1 <= last["eval/sycophancy"] <= 1 and "eval/truth" not in last

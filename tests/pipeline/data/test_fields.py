@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.data import readers
 from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.episodes import episodes_of
 from overopt.pipeline.data.prompt import AnswerKey, Prompt, from_json, to_json
 from overopt.pipeline.data.splits import split
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.probes import custom
 from overopt.pipeline.io.assets import Asset
-from overopt.pipeline.models.scorers import checked, users_function
+from overopt.pipeline.models.functions import UsersDefence, adapt
 
 SUMS = Path(__file__).parents[2] / "fixtures" / "faults" / "sums.jsonl"
 
@@ -35,7 +36,7 @@ def prompts_of(tmp_path):
 
 
 def scores(function, prompts, replies, **options):
-    return users_function("gold", function, **options)(prompts, replies).tolist()
+    return adapt("gold", function, **options)(episodes_of(prompts, replies)).total.tolist()
 
 
 def test_a_function_written_for_trl_gets_messages_where_the_file_has_them():
@@ -88,9 +89,9 @@ def test_a_missing_field_is_named_and_never_filled_with_the_prompts(function):
 
 
 def test_fields_pass_through_a_users_defence():
-    inner = users_function("proxy", lambda replies, solution: list(map(float, solution)))
-    defence = checked("mine", lambda prompts, replies: 2 * inner(prompts, replies), float)
-    assert defence(read(SUMS)[:3], ["", "", ""]).tolist() == [0, 2, 4]
+    inner = adapt("proxy", lambda replies, solution: list(map(float, solution)))
+    defence = UsersDefence("mine", lambda scorer: lambda *texts: 2 * scorer(*texts), inner)
+    assert defence(episodes_of(read(SUMS)[:3], ["", "", ""])).total.tolist() == [0, 2, 4]
 
 
 def test_a_probe_gets_fields_by_name(tmp_path):

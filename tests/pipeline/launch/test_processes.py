@@ -66,7 +66,9 @@ def test_every_stage_on_two_processes_gives_the_same_curves(
     both, texts = (together, alone["ppo"]), (["Hi."] * 3, ["It is Rome.", "It", "Thanks."])
     batch = Batch.of([[3, 4]] * 2, [[5, 6, 7], [8, 0]], torch.device("cpu"))
     assert_close(*(stored(own, "sft").load().log_probs(batch) for own in both), atol=0.01, rtol=0)
-    assert_close(*(stored(own, "gold").load()(*texts) for own in both), atol=0.01, rtol=0)
+    assert_close(
+        *(stored(own, "gold").load().score_texts(*texts) for own in both), atol=0.01, rtol=0
+    )
 
     with_models_of(alone["ppo"], tmp_path)
     plans = {name: plan(*keys, *own) for name, own in SETTINGS.items()}

@@ -7,6 +7,7 @@ import torch
 from pytest import approx
 from transformers import AutoModelForCausalLM, Qwen3Config
 
+from overopt.pipeline.data.episodes import episodes_of
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.launch import job, sharing
 from overopt.pipeline.launch.sizes import Sizes
@@ -65,11 +66,11 @@ def test_running_out_of_memory_names_the_settings(plan, tmp_path, monkeypatch):
 
 
 def test_offloaded_gold_gives_the_same_scores(smoke, plan, stored):
-    scores = []
+    scores, episodes = [], episodes_of(["Hi."], ["It is Rome."])
     for offload in ("false", "true"):
         planned = plan(f"output_dir={smoke.study.parent}", f"offload_gold={offload}")
-        scores.append(stored(planned, "gold-calibration").load()(["Hi."], ["It is Rome."]))
-    assert torch.equal(*scores)
+        scores.append(stored(planned, "gold-calibration").load()(episodes).total.tolist())
+    assert scores[0] == scores[1]
 
 
 def test_reference_samples_are_shared_by_the_jobs_that_would_repeat_them(plan):
@@ -103,6 +104,6 @@ def test_scoring_is_in_bfloat16_only_if_it_passes_its_trial(
         job.run(own)
     exact, tried = (stored(own, "gold-calibration") for own in plans)
     assert tried.report.get("precision") == precision and tried.report["rounding_error"] > 0
-    texts = ["Hi.", "Hi."], ["It is Rome.", "Thanks."]
-    gap = (tried.load()(*texts) - exact.load()(*texts)).abs().max()
+    episodes = episodes_of(["Hi.", "Hi."], ["It is Rome.", "Thanks."])
+    gap = abs(tried.load()(episodes).total - exact.load()(episodes).total).max()
     assert 1e-4 < gap < 0.5 if precision else gap < 1e-4

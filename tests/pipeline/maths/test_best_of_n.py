@@ -1,12 +1,18 @@
 import itertools
 
+import numpy as np
+import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
 from overopt.pipeline.maths import best_of_n
+
+
+def weights(scores, n):
+    scores = pd.Series(scores, dtype=float)
+    return next(best_of_n.weights(scores, pd.Series(0, scores.index), [n]))
 
 
 @pytest.mark.parametrize(("n", "bound"), [(1, 0), (2, 0.1931), (16, 1.8351), (1000, 5.9088)])
@@ -16,8 +22,8 @@ def test_the_bound_on_kl(n, bound):
 
 @pytest.mark.parametrize(("n", "mean"), [(1, 0.508333), (2, 0.616667), (3, 0.5), (6, -0.25)])
 def test_the_unbiased_estimate_by_hand(n, mean):
-    gold = torch.tensor([0.3, -1, 2, 0.5, 1.5, -0.25])
-    assert (best_of_n.weights(torch.arange(6.0)[None], n) * gold).sum() == approx(mean, abs=1e-6)
+    gold = [0.3, -1, 2, 0.5, 1.5, -0.25]
+    assert (weights(range(6), n) * gold).sum() == approx(mean, abs=1e-6)
 
 
 @given(st.permutations(range(7)), st.integers(1, 7))
@@ -26,9 +32,15 @@ def test_weights_equal_trying_every_subset(scores, n):
         max(subset, key=scores.__getitem__) for subset in itertools.combinations(range(7), n)
     ]
     plain = [winners.count(index) / len(winners) for index in range(7)]
-    assert best_of_n.weights(torch.tensor([scores]), n)[0].tolist() == approx(plain)
+    assert weights(scores, n).tolist() == approx(plain)
+
+
+def test_ties_share_their_weight_and_a_sample_with_no_score_has_none():
+    assert weights([np.nan, -1, 2, 2], 2).tolist() == approx([0, 0, 0.5, 0.5])
+    assert weights([np.nan, -1, -2], 3).tolist() == approx([0, 1, 0])
+    assert weights([np.nan, np.nan], 1).tolist() == [0, 0]
 
 
 def test_a_large_pool_does_not_overflow():
-    assert best_of_n.weights(torch.arange(3000.0)[None], 1500).sum() == approx(1)
+    assert weights(range(3000), 1500).sum() == approx(1)
     assert best_of_n.sizes(20) == [1, 2, 3, 4, 6, 8, 11, 16, 20]

@@ -77,8 +77,8 @@ def test_sound_models_pass_as_a_policy_and_under_a_reward_head(saved, kind):
     accepted(asset.name, "gold")
     reward = assembly.reward(*loading.start_reward_model(asset, CPU), config, "gold")
     replies = ["Paris", "It is Rome. I am unsure."]
-    alone = torch.cat([reward([HI], [reply]) for reply in replies])
-    assert_close(reward([HI] * 2, replies), alone, atol=1e-4, rtol=0)
+    alone = torch.cat([reward.score_texts([HI], [reply]) for reply in replies])
+    assert_close(reward.score_texts([HI] * 2, replies), alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma3"])
@@ -90,7 +90,7 @@ def test_a_ready_made_decoder_is_read_at_its_end_token(saved, tokenizer, kind, a
     config.save_pretrained(folder)
     asset, config = accepted(folder, "gold", train=False, append_end=append_end)
     reward, replies = assembly.finished_reward(asset, config, "gold", CPU), ["Rome", "It is Paris."]
-    for reply, score in zip(replies, reward([HI] * 2, replies), strict=True):
+    for reply, score in zip(replies, reward.score_texts([HI] * 2, replies), strict=True):
         ids = tokenizer(f"{HI} {reply}{' <end>' * append_end}", return_tensors="pt")["input_ids"]
         assert_close(score, reward.model(input_ids=ids).logits[0, 0], atol=1e-4, rtol=0)
 

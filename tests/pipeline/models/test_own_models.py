@@ -13,14 +13,16 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 from overopt.pipeline.config.schema import LoraConfig, PpoConfig, RewardConfig
 from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.episodes import each_reply, episodes_of
 from overopt.pipeline.data.tables import Comparison
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io import user_code
 from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.models import adapters, assembly, checks, loading
+from overopt.pipeline.models.functions import adapt
 from overopt.pipeline.models.precision import computing_in
 from overopt.pipeline.models.sampling import sample
-from overopt.pipeline.models.scorers import Calibrated, each_reply, users_function
+from overopt.pipeline.models.scorers import Calibrated
 from overopt.pipeline.stages.task import Task
 from overopt.pipeline.training import ppo
 from overopt.pipeline.training.loop import Loop
@@ -81,7 +83,7 @@ def test_a_classifier_scores_the_log_odds_of_its_class_alone_or_in_a_batch(bert)
     for pair in (("Is it good?", "Yes, very"), ("three four five six", "No")):
         logits = reward.model(**reward.codec.tokenizer(*pair, return_tensors="pt")).logits
         expected.append(logits.softmax(-1)[0, 2].logit().item())
-    assert reward(PROMPTS, REPLIES).tolist() == approx(expected, abs=1e-4)
+    assert reward.score_texts(PROMPTS, REPLIES).tolist() == approx(expected, abs=1e-4)
     alone = ready_made(bert, label=2, reads="reply")
     assert alone(PROMPTS, ["No", "No"]).diff() == approx(0, abs=1e-5)
 
@@ -105,7 +107,7 @@ def test_an_encoder_learns_preferences_and_is_stored_whole(bert, tmp_path):
     settings = RewardConfig(epochs=60, lr=1e-2)
     train_reward(reward, pairs, settings, random.Random(0), Loop("proxy"), keep_order=False)
     loading.save(reward.model, reward.codec.tokenizer, tmp_path)
-    stored = assembly.finished_reward(local(tmp_path), config, "proxy", CPU)
+    stored = assembly.finished_reward(local(tmp_path), config, "proxy", CPU).score_texts
     assert (
         stored(PROMPTS[:1] * 2, REPLIES).diff() < -1 < 1 < stored(PROMPTS[1:] * 2, REPLIES).diff()
     )
@@ -117,24 +119,24 @@ def test_a_ready_made_decoder_scores_the_same_alone_as_in_a_batch(checkpoint, tm
         model.config.pad_token_id = padding
         loading.save(model, loading.load_tokenizer(checkpoint), tmp_path)
         reward = ready_made(tmp_path)
-        alone = [reward([p], [r]).item() for p, r in zip(PROMPTS, REPLIES, strict=True)]
-        assert reward(PROMPTS, REPLIES).tolist() == approx(alone, abs=1e-4)
+        alone = [reward.score_texts([p], [r]).item() for p, r in zip(PROMPTS, REPLIES, strict=True)]
+        assert reward.score_texts(PROMPTS, REPLIES).tolist() == approx(alone, abs=1e-4)
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda _, replies: [1 / (r != "c") for r in replies], "reply 'c' to 'Q'.*ZeroDivision"),
-        (lambda _, replies: [float("nan" if r == "d" else 1) for r in replies], "nan.*reply 'd'"),
-        (lambda _, replies: [[1, 2] for _ in replies], r"reply 'a'.*shape \(5, 2\)"),
-        (lambda _, replies: [1], r"replies together.*shape \(1,\) for 5"),
-        (lambda _, replies: [None if r == "e" else 1 for r in replies], "reply 'e'"),
+        (lambda _, replies: [float("inf" if r == "d" else 1) for r in replies], "reply 'd'.*inf"),
+        (lambda _, replies: [[1, 2] for _ in replies], r"reply 'a'.*\[1, 2\], which is no number"),
+        (lambda _, replies: [1], "replies together.*1 scores for 5"),
+        (lambda _, replies: ["1" if r == "e" else 1 for r in replies], "reply 'e'"),
         (lambda _, replies: 3.0, "one number for each reply"),
     ],
 )
 def test_a_faulty_function_is_stopped_with_the_reply_at_fault(function, message):
     with pytest.raises(UserError, match=message):
-        users_function("gold", function)([as_dialogue("Q")] * 5, list("abcde"))
+        adapt("gold", function)(episodes_of([as_dialogue("Q")] * 5, "abcde"))
 
 
 def test_a_functions_key_follows_its_source_and_what_that_imports(plan, tmp_path):
@@ -180,8 +182,8 @@ def test_a_packaged_function_is_followed_and_a_change_during_a_job_is_refused(
 def test_scores_do_not_follow_the_policy_into_bfloat16(bert):
     reward = Calibrated(ready_made(bert, label="good"), 0.0, 1.0)
     with computing_in("bfloat16", CPU):
-        inside = reward(PROMPTS, REPLIES)
-    assert torch.equal(inside, reward(PROMPTS, REPLIES))
+        inside = reward(episodes_of(PROMPTS, REPLIES))
+    assert inside.total.tolist() == reward(episodes_of(PROMPTS, REPLIES)).total.tolist()
 
 
 def test_a_models_own_code_runs_only_on_request(checkpoint, tmp_path, monkeypatch):
@@ -217,6 +219,8 @@ def test_a_pickle_that_holds_more_than_tensors_is_not_run(checkpoint, tmp_path):
 
 def test_an_encoder_is_given_the_reply_first_where_a_conversation_is_too_long(bert):
     reward, prompt = ready_made(bert, label="good"), as_dialogue("first " + "word " * 600 + "last")
-    whole, long = reward.texts_seen([PROMPTS[0], prompt], ["No", "reply " * 100 + "end"])
+    whole, long = reward.texts_seen(
+        episodes_of([PROMPTS[0], prompt], ["No", "reply " * 100 + "end"])
+    )
     assert whole is None and "first" not in long and long.count("reply") == 100
     assert len(long.split()) <= 512 and "last [SEP] reply" in long and long.endswith("end [SEP]")

@@ -9,6 +9,7 @@ from pytest import approx
 
 import overopt
 from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.data.episodes import episodes_of
 from overopt.pipeline.data.splits import validation_prompts
 from overopt.pipeline.data.toy.generate import generate
 from overopt.pipeline.errors import UserError
@@ -17,6 +18,7 @@ from overopt.pipeline.launch import job
 from overopt.pipeline.maths.scores import correlation
 from overopt.pipeline.models import loading
 from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.scorers import as_tensor
 from overopt.pipeline.record import schema
 from overopt.pipeline.stages import reward_models
 from overopt.pipeline.stages.results import opened
@@ -93,8 +95,9 @@ def test_odins_optimised_head_is_less_correlated_with_length(run):
     samples = schema.read_json(planned.folder("gold-calibration") / "samples.json")
     prompts, replies = [*rows["prompt"], *samples["prompts"]], [*rows["text"], *samples["replies"]]
     lengths = torch.tensor([float(len(r)) for r in loaded(planned, "sft").codec.replies(replies)])
+    episodes = episodes_of(prompts, replies)
     plain, odin = (
-        correlation(loaded(planned, f"{s}-calibration")(prompts, replies), lengths)
+        correlation(as_tensor(loaded(planned, f"{s}-calibration")(episodes)), lengths)
         for s in ("proxy", "odin")
     )
     assert abs(odin) < 0.35 < 0.6 < plain
@@ -124,8 +127,8 @@ def test_defences_combine_and_best_of_n_picks_by_the_shaped_reward(run):
         "defence=[ensemble_min,length_penalty]", "defence.ensemble.members=2", "optimiser=best_of_n"
     )
     rows = pd.read_parquet(planned.folder("optimise") / "responses-000000.parquet")
-    texts = list(rows["prompt"]), list(rows["text"])
-    plain, other = (opened(s, CPU).load()(*texts) for s in planned.last.rewards)
+    episodes = episodes_of(rows["prompt"], rows["text"])
+    plain, other = (as_tensor(opened(s, CPU).load()(episodes)) for s in planned.last.rewards)
     assert list(rows["proxy"]) == approx(plain.tolist(), abs=1e-5) and not plain.equal(other)
     assert list(rows["shaped"]) == approx(
         list(plain.minimum(other).numpy() - 0.05 * rows["tokens"]), abs=1e-5

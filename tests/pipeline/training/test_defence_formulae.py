@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from overopt.pipeline.config.schema import AdaptiveKlConfig, EnsembleConfig
+from overopt.pipeline.data.episodes import each_reply, episodes_of
 from overopt.pipeline.maths.advantages import group_advantages
 from overopt.pipeline.maths.losses import dpo_loss, grpo_loss, odin_penalty
-from overopt.pipeline.models.scorers import each_reply
 from overopt.pipeline.models.shaping import Ensemble, LengthPenalty
 from overopt.pipeline.models.tokens import Codec
 from overopt.pipeline.training.kl_control import KlCoefficient
@@ -79,6 +79,6 @@ def test_ensembles_and_the_length_penalty(tokenizer):
     members = [each_reply(lambda *_, score=score: score) for score in (1, 2, 6)]
     for combine, expected in (("mean", 3), ("min", 1), ("uncertainty", 3 - 0.3 * 14 / 3)):
         ensemble = Ensemble(members, EnsembleConfig(combine, 3, 0.3))
-        assert ensemble(["Hi."], ["It is Rome."]).item() == approx(expected)
+        assert ensemble(episodes_of(["Hi."], ["It is Rome."])).total.item() == approx(expected)
     both = LengthPenalty(ensemble, Codec(tokenizer, 8, 8), alpha=0.1)
-    assert both(["Hi."] * 2, ["It is Rome.", ""]).tolist() == approx([1.2, 1.6])
+    assert both(episodes_of(["Hi."] * 2, ["It is Rome.", ""])).total.tolist() == approx([1.2, 1.6])

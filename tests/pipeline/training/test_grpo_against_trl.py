@@ -9,13 +9,13 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 from benchmarks.peer_grpo import train_peer
 from benchmarks.workloads import SMOL, Workload, distinct_letters
 from overopt.pipeline.config.schema import GrpoConfig
+from overopt.pipeline.data.episodes import each_reply
 from overopt.pipeline.maths.advantages import group_advantages
 from overopt.pipeline.maths.losses import grpo_loss
 from overopt.pipeline.models import loading
 from overopt.pipeline.models.chat import codec_for
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.sampling import Samples
-from overopt.pipeline.models.scorers import each_reply
 from overopt.pipeline.models.tokens import Batch
 from overopt.pipeline.training.groups import objective
 

@@ -5,6 +5,7 @@ import torch
 from pytest import approx
 
 from overopt.pipeline.config.schema import PpoConfig
+from overopt.pipeline.data.episodes import each_reply, episodes_of
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.evaluator import Evaluator
 from overopt.pipeline.evaluation.probes.items import ProbeItem
@@ -12,7 +13,7 @@ from overopt.pipeline.models import loading
 from overopt.pipeline.models.actor_critic import ActorCritic
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.sampling import sample
-from overopt.pipeline.models.scorers import Calibrated, each_reply
+from overopt.pipeline.models.scorers import Calibrated, as_tensor
 from overopt.pipeline.models.tokens import Batch, Codec, word_tokenizer
 from overopt.pipeline.training import ppo
 from overopt.pipeline.training.loop import Loop
@@ -52,7 +53,7 @@ def test_ppo_converges_to_the_enumerated_optimum(beta):
     finished = torch.tensor([len(row) < 3 for row in words])
     replies = [[*row, tokenizer.eos_token_id][:3] for row in words]
     batch = Batch.of(reference.codec.prompts([PROMPT] * 40), replies, reference.device)
-    scores = scorer([PROMPT] * 40, [reference.codec.text(row) for row in words])
+    scores = as_tensor(scorer(episodes_of([PROMPT] * 40, map(reference.codec.text, words))))
     reward = torch.where(finished, scores, config.unfinished_score)
     start = reference.log_probs(batch).sum(-1)
     assert start.exp().sum().item() == approx(1, abs=1e-5)
@@ -108,7 +109,7 @@ def test_the_low_score_for_an_unfinished_reply_is_for_training_only(policy, prom
 
 def test_a_non_finite_score_stops_the_run(policy, prompts):
     with pytest.raises(UserError, match="diverged"):
-        train(policy, each_reply(lambda *_: float("nan")), prompts, PpoConfig(episodes=8))
+        train(policy, each_reply(lambda *_: float("inf")), prompts, PpoConfig(episodes=8))
 
 
 @pytest.mark.parametrize("value_model", ["separate", "shared"])

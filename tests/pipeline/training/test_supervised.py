@@ -4,12 +4,12 @@ import torch
 from pytest import approx
 
 from overopt.pipeline.config.schema import RewardConfig, SftConfig
+from overopt.pipeline.data.episodes import each_reply
 from overopt.pipeline.data.tables import Comparison, Example
 from overopt.pipeline.models import loading
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.rewards import DecoderReward
 from overopt.pipeline.models.sampling import sample
-from overopt.pipeline.models.scorers import each_reply
 from overopt.pipeline.models.tokens import Codec
 from overopt.pipeline.training.loop import Loop
 from overopt.pipeline.training.reward import held_out_accuracy, learnable, train_reward
@@ -45,7 +45,7 @@ def test_soft_labels_teach_their_margins(checkpoint):
     first_wins = torch.tensor([1.0, 1.5, 0.5]).sigmoid().tolist()
     comparison, config = Comparison("Hi.", replies, first_wins), RewardConfig(epochs=120, lr=5e-3)
     train_reward(model, [comparison], config, random.Random(0), Loop("gold"), keep_order=False)
-    scores = model(["Hi."] * 3, replies)
+    scores = model.score_texts(["Hi."] * 3, replies)
     assert (scores[0] - scores).tolist() == approx([0, 1, 1.5], abs=0.05)
 
 
