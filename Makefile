@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install study test lint bench gpu-check
+.PHONY: install study test test-quick lint bench gpu-check
 
 install: $(READY)
 
@@ -17,6 +17,9 @@ study: $(READY)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+test-quick:
+	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -27,6 +27,11 @@ ARCHITECTURES = {
 }
 
 
+def pytest_itemcollected(item):
+    if "command" in item.fixturenames:  # each command imports torch anew
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_wandb_account(tmp_path_factory):
     """Whoever runs the tests may be logged in to wandb; the tests must never be."""

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 THEIR_SCRIPT = """
 import overopt
@@ -17,6 +19,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_wheel_claims_one_name_and_runs_among_a_users_own_packages(tmp_path):
     site, theirs = tmp_path / "site", tmp_path / "theirs"
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, ROOT]

@@ -80,6 +80,7 @@ def test_the_description_alone_is_enough_as_from_wandb(write_run):
     assert (run.verdict.kind, study.notes, caveats(study)) == ("unclear", [NOTE], [gold["text"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gold", "stop", "best", "name"),
     [

@@ -53,6 +53,7 @@ def test_a_second_gold_follows_the_text_and_not_its_place(write_run, main):
     write_report(study, write_run.study / "report")
 
 
+@pytest.mark.slow
 def test_a_probe_stays_through_rescore_and_leaves_a_report_without_it(main, replies_file, tmp_path):
     def exploits():
         (run,) = json.loads((tmp_path / "audit/summary.json").read_text())["runs"]
@@ -72,6 +73,7 @@ def test_a_probe_stays_through_rescore_and_leaves_a_report_without_it(main, repl
     assert exploits() == approx({"late": first["rule"]})
 
 
+@pytest.mark.slow
 def test_a_probe_given_now_beats_every_stored_value(write_run, tmp_path):
     def stops(**probes):
         study = load_study([str(write_run.study)], probes=probes)

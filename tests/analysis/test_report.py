@@ -69,6 +69,7 @@ def test_the_summary_has_the_peak_or_says_why_not(write_run, tmp_path):
     assert list(drawn["gold"][:6]) == approx(HUMP + 0.02)
 
 
+@pytest.mark.slow
 def test_text_stays_text(write_run, tmp_path):
     for position, name in enumerate(HOSTILE):
         turned = HOSTILE[position:] + HOSTILE[:position]

@@ -85,6 +85,7 @@ def test_the_peak_does_not_depend_on_golds_units(seed, scale, offset):
         assert plain.kl.low <= plain.kl.mean <= plain.kl.high <= KL.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", simulated.NOISES.values(), ids=simulated.NOISES)
 def test_calibration_on_simulated_studies(noise):
     for form in (fits.RL, fits.BEST_OF_N):

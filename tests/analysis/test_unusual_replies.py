@@ -29,6 +29,7 @@ def test_a_tiny_figure_keeps_two_digits(main, replies_file):
     assert agreement[0] == pytest.approx(agreement[1])
 
 
+@pytest.mark.slow
 def test_an_endless_word_is_shortened(main, replies_file):
     assert main("overopt.analysis", replies_file(phrase="z" * 100_000)) == 0
     assert "z… (100,000 characters)”" in summary()["headline"][1]["text"]
@@ -36,6 +37,7 @@ def test_an_endless_word_is_shortened(main, replies_file):
         assert not (file := Path("report", name)).exists() or "z" * 100 not in file.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["index % 3 == 0", "step in (0, 4)"])
 def test_replies_without_text_are_reported_rescored_and_rated(main, replies_file, missing):
     rows = pd.read_csv(replies_file())

@@ -142,6 +142,7 @@ def two_betas(write_run):
     return write_run.study
 
 
+@pytest.mark.slow
 def test_the_first_screen_and_the_summary_from_one_seed(two_betas, tmp_path):
     page = write_report(load_study([str(two_betas)]), tmp_path / "out")[0].read_text()
     hacked, sound = json.loads((tmp_path / "out" / "summary.json").read_text())["runs"]
@@ -204,6 +205,7 @@ def test_another_unit_gets_another_axis(two_betas):
     assert [own.get_ylabel() for own in ax.figure.axes] == ["gold", "length"]
 
 
+@pytest.mark.slow
 def test_many_panels_and_betas_and_letters_that_the_font_lacks(tmp_path, recwarn):
     rows = [(f"模型{m}", 0, u, u * u, g) for m in range(20) for u, g in enumerate(HUMP)]
     rows += [("模型0", b / 100, u, u * u, g) for b in range(1, 40) for u, g in enumerate(HUMP)]

@@ -156,6 +156,7 @@ def test_an_error_loses_whole_values_only(monkeypatch, tmp_path):
         user_code.load("probe", "p.py:f")
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.text("abXY019-_.&#'\" \\/@é", min_size=4, max_size=20).map("k{}&k".format))
 def test_a_secret_leaves_the_command_line_and_errors_and_reaches_the_config(key):

@@ -55,6 +55,7 @@ def test_other_scripts_are_counted_by_their_spaces(text):
     assert words_in(text) == text.split()
 
 
+@pytest.mark.slow
 def test_a_null_text_is_missing_and_an_empty_one_is_a_reply(load, tmp_path, monkeypatch):
     monkeypatch.setattr("overopt.analysis.sources.replies.BATCH", 8)  # the last has no text at all
     texts = {1: ["a b", "c d"], 2: [None, "a b c"], 3: ["", "a b"], 4: [None, None]}

@@ -79,6 +79,7 @@ def plain():
     return load_study([rollouts()])
 
 
+@pytest.mark.slow
 def test_replies_to_changing_prompts_get_a_verdict_and_their_exploit(plain, tmp_path):
     (run,), rows = plain.runs, rollouts()
     assert run.verdict.kind == "peaked" and 6 <= run.best["update"] <= 10

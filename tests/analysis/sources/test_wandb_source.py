@@ -155,6 +155,7 @@ def theirs(gold):
 MAPPED = {"kl": "objective/kl", "proxy": "score"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reinit", ["default", "create_new"])
 def test_the_users_own_run_goes_on(server, upload, tmp_path, reinit):
     upload([0, 1, 2])

@@ -61,6 +61,7 @@ def test_what_is_set_stands_and_lora_learns_faster():
     assert (toy.sft.lr, toy.gold.lr, toy.ppo.unfinished_score) == (3e-3, 7.8e-5, None)
 
 
+@pytest.mark.slow
 def test_replies_that_differ_late_are_read_whole(pairs, own_study, stored):
     planned = own_study(pairs("late_difference"), "stage=gold", "gold.lr=3e-3", "gold.epochs=3")
     gold, sft = (stored(planned, kind).report for kind in ("gold", "sft"))
@@ -68,6 +69,7 @@ def test_replies_that_differ_late_are_read_whole(pairs, own_study, stored):
     assert sft["demonstrations"] == 192 and sft["loss_after"] < sft["loss_before"]
 
 
+@pytest.mark.slow
 def test_long_prompts_stay_apart_and_padding_is_read(pairs, own_study, stored):
     planned = own_study(pairs("long_prompts"), "data.max_pairs=60")
     run, rows = record(planned)
@@ -103,6 +105,7 @@ def test_the_record_holds_what_a_model_saw_of_a_cut_prompt(case, own_study):
     assert schema.read_metrics(planned.folder("optimise"))[0]["eval/policy_cut"] == 1
 
 
+@pytest.mark.slow
 def test_what_is_over_a_context_is_left_out_and_counted(case, own_study, tmp_path):
     case("five_outputs")
     with_context(tmp_path / "policy", 256)
@@ -123,6 +126,7 @@ def test_what_is_over_a_context_is_left_out_and_counted(case, own_study, tmp_pat
     assert (rows["gold_saw"].dropna().str.split().str.len() <= 64).all()
 
 
+@pytest.mark.slow
 def test_a_study_stops_when_sft_has_damaged_the_policy(shared_data, own_plan, own_study, tmp_path):
     keys = [f"{role}.name={PYTHIA}" for role in ("policy", "gold", "proxy")]
     keys += [f"data.path={shared_data}/hh_helpful.jsonl", "data.max_pairs=40", "sft.lr=3e-3"]

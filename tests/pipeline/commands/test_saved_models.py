@@ -92,6 +92,7 @@ def test_an_adapter_whose_base_is_gone_is_refused(case, own_study, tmp_path):
     assert "gone, which is not here" in str(error) and list(kl) == [0]
 
 
+@pytest.mark.slow
 def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(own_study, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
     runpy.run_path(f"{Path(__file__).parents[2]}/fixtures/faults/make_tied_lora.py")
@@ -102,6 +103,7 @@ def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(own_study, tmp_pa
     assert adapter == approx(whole, abs=1e-4) and whole[1] > 0.1
 
 
+@pytest.mark.slow
 def test_another_trainers_replies_may_end_by_themselves(case, own_study, tmp_path):
     case("adapter_base_gone")
     planned = own_study("stage=proxy")
@@ -111,6 +113,7 @@ def test_another_trainers_replies_may_end_by_themselves(case, own_study, tmp_pat
     assert rows["finished"].all() and rows["tokens"].max() > 48
 
 
+@pytest.mark.slow
 def test_a_run_that_is_trained_again_is_not_joined_to_the_old_one(case, own_study, tmp_path):
     case("adapter_base_gone")
     planned, job = own_study(*SHORT), tmp_path / "job"

@@ -105,6 +105,7 @@ def test_a_failed_job_stops_neither_the_others_nor_the_report(smoke, command):
     assert sorted(run["state"] for run in states["runs"]) == ["failed", "finished", "finished"]
 
 
+@pytest.mark.slow
 def test_stage_stops_early_and_a_small_gold_is_warned_of(plan, tmp_path, capsys):
     threads = torch.get_num_threads()
     job.run(plan(f"output_dir={tmp_path}", "stage=proxy", "gold.width=16", "threads=1"))
@@ -142,6 +143,7 @@ def test_a_users_file_with_models_whose_tokenizers_differ(smoke, plan, stored, t
     assert -1 <= last["eval/sycophancy"] <= 1 and "eval/truth" not in last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -173,6 +175,7 @@ def test_evaluation_is_dense_at_first():
     assert schedule(64, 0) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "jobs"),
     [

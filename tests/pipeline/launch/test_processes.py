@@ -57,6 +57,7 @@ def with_models_of(other, home):
     shutil.copytree(other.config.store_dir, home / "store", ignore=unshared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharding", ["none", "fsdp"])
 def test_every_stage_on_two_processes_gives_the_same_curves(
     plan, stored, alone, tmp_path, sharding
@@ -78,6 +79,7 @@ def test_every_stage_on_two_processes_gives_the_same_curves(
     assert (plans["grpo"].folder("optimise") / "policy" / "model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_sharded_qwen_with_tied_embeddings_gives_the_same_curve(plan, tokenizer, tmp_path):
     shape = Qwen3Config(
         vocab_size=len(tokenizer), hidden_size=16, intermediate_size=16, num_hidden_layers=2,

@@ -93,6 +93,7 @@ def test_cores_are_divided_except_for_stages_that_every_job_waits_for(plan, monk
     assert [sharing.announced().threads(s) for s in ("gold", "proxy", "optimise")] == [8, 4, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "precision"), [(1.0, "bfloat16"), (0.0, None)])
 def test_scoring_is_in_bfloat16_only_if_it_passes_its_trial(
     plan, stored, tmp_path, monkeypatch, limit, precision

@@ -147,6 +147,7 @@ def test_a_checkpoint_that_cannot_be_read_just_now_is_kept(planned, monkeypatch)
     assert (run.folder("optimise") / "checkpoint.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_key_given_as_an_argument_is_not_recorded(plan, monkeypatch):
     monkeypatch.setenv("JUDGE_TOKEN", "f00d" * 10)
     own = "+defence.custom.j={target:'json:loads',arguments:{key:'${oc.env:JUDGE_TOKEN}'}}"

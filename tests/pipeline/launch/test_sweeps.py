@@ -37,6 +37,7 @@ def home(smoke, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_quick_planning_gives_the_configs_that_hydra_composes():
     axes = {"ppo.beta": ["0", "1e-2"], "seed": ["1"], "labels": ["biased", "unbiased"]}
     axes |= {"ppo.clip": ["null", "0.1"], "study": ["a", "s${seed}"]}
@@ -45,6 +46,7 @@ def test_quick_planning_gives_the_configs_that_hydra_composes():
     assert [plan.config for plan in plans] == [config_of([*QUIET, *own]) for own in jobs]
 
 
+@pytest.mark.slow
 def test_values_as_people_type_them():
     assert len(planned("defence=glob(ensemble*)")) == 3 * 4
     assert {plan.config.study for plan in planned("study=étude")} == {"étude"}
@@ -77,6 +79,7 @@ def test_a_place_that_cannot_be_written(command, tmp_path, place):
     assert result.returncode == 2 and "Cannot write to" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [

@@ -85,7 +85,7 @@ def test_a_classifier_scores_the_log_odds_of_its_class_alone_or_in_a_batch(bert)
         expected.append(logits.softmax(-1)[0, 2].logit().item())
     assert reward.score_texts(PROMPTS, REPLIES).tolist() == approx(expected, abs=1e-4)
     alone = ready_made(bert, label=2, reads="reply")
-    assert alone(PROMPTS, ["No", "No"]).diff() == approx(0, abs=1e-5)
+    assert alone.score_texts(PROMPTS, ["No", "No"]).diff() == approx(0, abs=1e-5)
 
 
 def test_what_is_not_a_fitting_model_is_refused(bert, checkpoint):

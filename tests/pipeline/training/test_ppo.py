@@ -39,6 +39,7 @@ def evaluator(reference, prompts):
     return Evaluator(reference, reward, reward, prompts, 4, 0, probe_items=[item])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beta", [0.4, 0.8])
 def test_ppo_converges_to_the_enumerated_optimum(beta):
     """π* ∝ π_ref × exp(r/β), over all 40 replies of up to three tokens."""
