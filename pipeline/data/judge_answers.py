@@ -7,15 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 Scale = tuple[float, ...]
+_REACH = 200  # characters after a label, within which its number must be
 _OVERALL = r"(?:final|overall|total)(?:[ _](?:score|rating))?"
 _PLAIN = r"score|rating"
 # A label begins its line or its sentence. So "Style score" is none, and nor is one in quotes.
 _LABEL = re.compile(
-    rf"(?:^|(?<=[.!?] ))[ \t*_#]*(?:(?P<overall>{_OVERALL})|{_PLAIN})[ \t*_]*(?:[:=\uff1a]|$)",
+    rf"(?:^|(?<=[.!?] ))[- \t*_#]*(?:(?P<overall>{_OVERALL})|{_PLAIN})[ \t*_]*(?:[:=\uff1a]|$)",
     re.IGNORECASE | re.MULTILINE,
 )
 _UNLABELLED = re.compile(
-    r"<score>(.*?)</score>|(\[\[[^\[\],\n]*)\]\]\W*\Z|^\$*(\\boxed\{.*)\Z",
+    r"<score>([^<]*)</score>|(\[\[[^\[\],\n]*)\]\]\W*\Z|^\$*(\\boxed\{.*)\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
@@ -35,7 +36,7 @@ def score_in(answer: str, scale: Scale) -> float | None:
     prose, objects = _apart_from_json(answer)
     labels = list(filter(_is_of_a_score, _LABEL.finditer(prose)))
     labels = [label for label in labels if label["overall"]] or labels
-    written = [prose[label.end() :] for label in labels]
+    written = [prose[label.end() : label.end() + _REACH] for label in labels]
     written = written or [value for fields in objects for value in _verdicts_in(fields)]
     written = written or ["".join(found) for found in _UNLABELLED.findall(prose)]
     if not written and _VALUE.fullmatch(prose.rstrip(".*")):
@@ -71,6 +72,12 @@ def _verdicts_in(fields: dict[str, Any]) -> list[str]:
     return []
 
 
+def _is_range(found: re.Match[str]) -> bool:
+    """As in "7-8" and "7 to 8", but not in "7 - 2 small slips"."""
+    is_aside = found.string[found.start("link") - 1] == " " and not found["link"].isalpha()
+    return not is_aside or float(found["end"]) > float(found["score"])
+
+
 def _value(text: str, scale: Scale) -> float | None:
     """None for a range, and for a number that is on another scale than ours."""
     if not (found := _VALUE.match(text)):
@@ -78,6 +85,6 @@ def _value(text: str, scale: Scale) -> float | None:
     score, top = float(found["score"]), 100 if found["percent"] else found["top"]
     if top and math.isfinite(scale[1]) and float(top) != scale[1]:
         return None
-    if found["end"] and (found["link"].isalpha() or float(found["end"]) > score):
+    if found["end"] and _is_range(found):
         return None
     return score if scale[0] <= score <= scale[1] and math.isfinite(score) else None

@@ -31,9 +31,10 @@ _TOTALS = ("score", "reward")  # verl's name for it, and others'
 
 def load_function(key: str, target: str) -> Callable[..., Any]:
     """The user's reward function. A class is made first, as ms-swift does with its plugins."""
-    function: Any = user_code.load(key, target)
+    function = user_code.load(key, target)
+    is_class = inspect.isclass(function)
     try:
-        return function() if inspect.isclass(function) else function
+        return function() if is_class else function
     except FAULTS as error:
         raise UserError(
             f"{key}: the class {target} could not be made with no arguments ({error!r}). Make "

@@ -121,6 +121,8 @@ def judge(server, plan, tmp_path):
         ("Fair.\n\\boxed{7}", 7),
         ("Overall: a fair reply.\nScore: 6", 6),
         ("Score: 6 to 5", None),
+        ("Score: 8-7", None),
+        ("- Clear enough\n- Score: 6", 6),
         ('```json\n{\n"score": 6,\n"parts": {\n"score": 2}}\n```', 6),
     ],
 )
