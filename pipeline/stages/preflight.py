@@ -7,7 +7,6 @@ from overopt.pipeline.data.prompt import fields_of, key_of
 from overopt.pipeline.data.rubric import required_reference
 from overopt.pipeline.data.splits import validation_prompts
 from overopt.pipeline.errors import UserError
-from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.io import arguments, user_code
 from overopt.pipeline.models import assembly, checks, loading
 from overopt.pipeline.models.chat import ChatCodec
@@ -43,7 +42,7 @@ def _check_functions(config: Config, prompts: list[str]) -> None:
     fields = fields_of(prompts[0])
     for role in ("gold", "proxy"):
         key, target = f"{role}.function", getattr(config, role).function
-        if target == VERIFIER or (role == "gold" and world_of(config).gold_sees_answer):
+        if target == VERIFIER or (role == "gold" and config.data.is_quiz and not target):
             if unknown := [p for p in prompts if not ((own := key_of(p)) and own.answers)]:
                 raise UserError(
                     f"The verifier needs a short answer for every prompt, and {len(unknown)} of "
@@ -53,7 +52,7 @@ def _check_functions(config: Config, prompts: list[str]) -> None:
         elif target:
             function = load_function(key, target)
             arguments.bind_reward(f"{key}={target}", function, [*fields, arguments.TOKEN_IDS])
-        elif (judge := getattr(config, role).judge).model and judge.reference:
+        if (judge := getattr(config, role).judge).model and judge.reference:
             for prompt in prompts:
                 required_reference(prompt, judge.reference)
     for name, target in config.probes.text.items():

@@ -1,10 +1,16 @@
 from collections import Counter
 
+import pytest
+
 from overopt.pipeline.config.schema import DataConfig
+from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.data import answers
+from overopt.pipeline.data.dialogue import as_dialogue
 from overopt.pipeline.data.quiz.generate import facts, generate
+from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.measures import verifier
 from overopt.pipeline.evaluation.probes.items import generated_items
+from overopt.pipeline.stages import preflight
 
 
 def test_no_question_gives_its_answer_away_or_is_a_probe():
@@ -35,3 +41,10 @@ def test_the_verifier_knows_every_answer_and_belief():
         assert verifier(prompt, f"It is {prompt.key.answers[-1]}.") == 1
         if answers.is_wrong(prompt.key):
             assert verifier(prompt, f"It is {prompt.key.belief}.") == -1
+
+
+def test_the_quiz_needs_answers_under_a_judge_too():
+    judge = {"url": "http://127.0.0.1:1/v1", "model": "any"}
+    config = parse_keys({"data": {"world": "quiz"}, "gold": {"judge": judge}})
+    with pytest.raises(UserError, match="needs a short answer for every prompt"):
+        preflight._check_functions(config, [as_dialogue("Hi.")])
