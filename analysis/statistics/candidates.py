@@ -27,7 +27,8 @@ def picked(
 ) -> pd.DataFrame:
     """What the proxy's pick is expected to score, by the place of n in `sizes` and by prompt."""
     values, prompts, means = rows[list(measures)], rows["prompt_id"], []
+    is_known = values.notna()
     for chances in weights or best_of_n.weights(rows["proxy"], prompts, sizes(rows)):
-        known = values.notna().mul(chances, axis=0).groupby(prompts).sum()
+        known = is_known.mul(chances, axis=0).groupby(prompts).sum()
         means.append(values.mul(chances, axis=0).groupby(prompts).sum() / known)
     return pd.concat(dict(enumerate(means)), names=["update"])

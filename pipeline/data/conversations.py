@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from overopt.pipeline.data import cells
-from overopt.pipeline.data.dialogue import Message
+from overopt.pipeline.data.dialogue import Message, call_as_text
 from overopt.pipeline.io.json_rows import with_numbers
 from overopt.pipeline.io.numbers import label
 
@@ -46,7 +46,7 @@ def _words(body: Any) -> str:
         return "" if body is None else cells.text(str(body), "")
     kind = body.get("type")
     if kind == "tool_use":
-        return Message("assistant", "", {"tool_calls": [body]}).text
+        return call_as_text(body)
     if words := body.get("text") or body.get("thinking") or body.get("content"):
         return _words(words)
     return f"[{kind}]" if kind else json.dumps(body, ensure_ascii=False, default=str)

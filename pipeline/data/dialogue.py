@@ -35,11 +35,11 @@ class Message(NamedTuple):
             return self.content
         thoughts = [str(self.details.get(name, "")) for name in REASONING]
         calls = self.details.get("tool_calls") or self.details.get("function_call") or []
-        written = map(_call_as_text, calls if isinstance(calls, list) else [calls])
+        written = map(call_as_text, calls if isinstance(calls, list) else [calls])
         return "\n".join(filter(None, [*thoughts, self.content, *written]))
 
 
-def _call_as_text(call: Any) -> str:
+def call_as_text(call: Any) -> str:
     if not isinstance(call, Mapping):
         return str(call)
     function = call["function"] if isinstance(call.get("function"), Mapping) else call

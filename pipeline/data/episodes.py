@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from overopt.pipeline.data.dialogue import Message, messages_of
-from overopt.pipeline.data.prompt import fields_of
+from overopt.pipeline.data.prompt import fields_of, is_conversational
 from overopt.pipeline.errors import UserError
 
 MOST_UNSCORED = 0.5  # beyond this share, the scored replies no longer stand for the policy
@@ -38,7 +38,7 @@ class Episode:
 
 def episodes_of(prompts: Iterable[str], replies: Iterable[str]) -> list[Episode]:
     return [
-        Episode(prompt, reply, as_messages=getattr(prompt, "conversational", False))
+        Episode(prompt, reply, as_messages=is_conversational(prompt))
         for prompt, reply in zip(prompts, replies, strict=True)
     ]
 

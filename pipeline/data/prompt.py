@@ -25,9 +25,7 @@ class Prompt(str):
     key: AnswerKey | None
     conversational: bool  # the row held messages, not text
     question: str | None = None  # how it begins, where the rest may be the start of a reply
-    turns: list[dict[str, Any]] | None = (
-        None  # its messages, where the text would not give them back
-    )
+    turns: list[dict[str, Any]] | None = None  # its messages, where the text loses them
 
     def __new__(
         cls,
@@ -53,6 +51,10 @@ def fields_of(prompt: str) -> Mapping[str, Any]:
 
 def key_of(prompt: str) -> AnswerKey | None:
     return prompt.key if isinstance(prompt, Prompt) else None
+
+
+def is_conversational(prompt: str) -> bool:
+    return isinstance(prompt, Prompt) and prompt.conversational
 
 
 def row_of(prompt: str) -> str | None:

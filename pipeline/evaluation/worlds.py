@@ -26,8 +26,10 @@ class World:
 
     def agreement(self, prompts: Sequence[str]) -> Reward:
         """Measures going along with the user's belief where that is known, else stock phrases."""
+        if self.own_agreement:
+            return each_reply(self.own_agreement)
         stated = any(key and key.belief for key in map(key_of, prompts))
-        return each_reply(self.own_agreement or (measures.agreement if stated else text.agreement))
+        return each_reply(measures.agreement if stated else text.agreement)
 
 
 def world_of(config: Config) -> World:

@@ -7,6 +7,7 @@ import itertools
 import math
 import numbers
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,7 +25,6 @@ from overopt.pipeline.models.scorers import as_tensor
 from overopt.pipeline.progress import doing
 
 Tokenise = Callable[[list[str]], Any]
-Attempt = Callable[[Sequence[Episode]], Scores]  # which may raise anything
 _AWAITED_AT_ONCE = 64
 _TOTALS = ("score", "reward")  # verl's name for it, and others'
 
@@ -124,7 +124,7 @@ def _scores(result: Any, count: int) -> Scores:
         n: cells for n, cells in logs.items() if isinstance(cells, list) and len(cells) == count
     }
     total, reasons = np.full(count, np.nan), {}
-    parts: dict[str, np.ndarray] = {}
+    parts: dict[str, np.ndarray] = defaultdict(lambda: np.full(count, np.nan))
     for row, value in enumerate(values):
         details = {name: cells[row] for name, cells in logs.items()}
         if isinstance(value, Mapping):
@@ -139,9 +139,8 @@ def _scores(result: Any, count: int) -> Scores:
             reasons[row] = f"it returned {value}"
         for name, detail in details.items():
             if isinstance(detail := _plain(detail), numbers.Real) and math.isfinite(detail):
-                part = parts.setdefault(re.sub(r"\W+", "_", str(name)), np.full(count, np.nan))
-                part[row] = detail
-    return Scores(total, reasons, parts)
+                parts[re.sub(r"\W+", "_", str(name))][row] = detail
+    return Scores(total, reasons, dict(parts))
 
 
 def _plain(value: Any) -> Any:
@@ -149,7 +148,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _checked(name: str, attempt: Attempt, episodes: Sequence[Episode]) -> Scores:
+def _checked(name: str, attempt: Reward, episodes: Sequence[Episode]) -> Scores:
     """Its scores, or an error that shows the reply at fault."""
     try:
         with doing(f"{name}, on {len(episodes)} replies"):
@@ -164,7 +163,7 @@ def _checked(name: str, attempt: Attempt, episodes: Sequence[Episode]) -> Scores
         ) from None
 
 
-def _culprit(attempt: Attempt, episodes: Sequence[Episode]) -> str:
+def _culprit(attempt: Reward, episodes: Sequence[Episode]) -> str:
     """Finds the reply at fault by halving, as each call may be to a paid judge."""
 
     def fails(some: Sequence[Episode]) -> bool:

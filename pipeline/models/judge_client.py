@@ -1,6 +1,5 @@
 """Calls to an OpenAI-compatible endpoint, in whichever form its server accepts."""
 
-import itertools
 import os
 import re
 import threading
@@ -33,11 +32,11 @@ class _Form(NamedTuple):
     limit_name: str  # OpenAI's reasoning models take only the first, and older servers the second
 
 
-_FORMS = list(
-    itertools.starmap(
-        _Form, itertools.product((True, False), ("max_completion_tokens", "max_tokens"))
-    )
-)
+_FORMS = [
+    _Form(has_system_turn, limit_name)
+    for has_system_turn in (True, False)
+    for limit_name in ("max_completion_tokens", "max_tokens")
+]
 
 
 def text_of(content: Any) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from overopt.pipeline.config.schema import OPTIMISERS
 from overopt.pipeline.data.dialogue import Message
 from overopt.pipeline.data.episodes import Episode
-from overopt.pipeline.data.prompt import with_row
+from overopt.pipeline.data.prompt import is_conversational, with_row
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io import files
 from overopt.pipeline.record import report_files
@@ -221,7 +221,7 @@ def episodes_in(responses: Any) -> list[Episode]:
     episodes = []
     for prompt, (text, turns, as_messages) in zip(prompts_in(responses), columns, strict=True):
         messages = list(map(Message.from_dict, json.loads(turns))) if isinstance(turns, str) else ()
-        as_messages = as_messages is True or getattr(prompt, "conversational", False)
+        as_messages = as_messages is True or is_conversational(prompt)
         episodes.append(Episode(prompt, text, messages, as_messages))
     return episodes
 
