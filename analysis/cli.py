@@ -54,6 +54,9 @@ def run(
             option, metavar=form, type=_assignment, action="append", default=[], help=meaning
         )
     parser.add_argument("--kl-per", choices=("token", "reply"), help="the unit of the source's KL")
+    parser.add_argument(
+        "--lower-is-better", action="store_true", help="gold is a cost, such as a hack rate"
+    )
     parser.add_argument("--encoding", metavar="NAME", help="such as cp1251; default: detected")
     parser.add_argument("--width", choices=style.WIDTHS, help="size the figures for a paper")
     parser.add_argument("--only", metavar="TEXT", help="just the set-ups whose names hold this")
@@ -66,6 +69,7 @@ def run(
                 study = load_study(
                     arguments.sources, columns, probes, arguments.kl_per, out,
                     encoding=arguments.encoding, keep_probes=False,
+                    lower_is_better=arguments.lower_is_better,
                 )  # fmt: skip
                 shown = study.only(arguments.only) if arguments.only else study
                 written = write(shown, out, arguments.width)

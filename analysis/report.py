@@ -10,6 +10,7 @@ import pandas as pd
 
 from overopt.analysis.questions import (
     beta,
+    changed,
     defences,
     exploited,
     forecast,
@@ -39,8 +40,9 @@ from overopt.pipeline.progress import track
 from overopt.pipeline.record import report_files, schema
 
 _QUESTIONS = (
-    hacked, second_opinions, exploited, samples, beta, defences, rounds, update_kl, peak, own_units,
-    length_share, sycophancy_drift, symptoms, proxy_agreement, forecast, scaling, reward_models,
+    hacked, second_opinions, exploited, changed, samples, beta, defences, rounds, update_kl, peak,
+    own_units, length_share, sycophancy_drift, symptoms, proxy_agreement, forecast, scaling,
+    reward_models,
 )  # fmt: skip
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "render"),
@@ -122,7 +124,9 @@ def _judged(group: Group, run: Run) -> dict[str, Any]:
         "curve": group.label,
         "seed": run.seed,
         "verdict": run.verdict.kind,
-        "best_update": hacked.best_update(run),
+        "cause": run.verdict.cause,
+        "onset": run.verdict.onset,
+        "best_update": run.best_update,
         "checkpoint": run.checkpoint,
         **tables.flat({"fall": run.verdict.fall}),
         "prompts_needed": run.verdict.prompts_needed,
@@ -131,11 +135,13 @@ def _judged(group: Group, run: Run) -> dict[str, Any]:
         "exploits": [tables.flat(exploited.record(e, found.gap)) for e in found.found]
         if found
         else [],
+        "changes": list(map(changed.record, run.changes)),
+        "smallest_change": run.digest and run.digest.changes and run.digest.changes.smallest,
     }
 
 
 def _summarise(group: Group) -> dict[str, Any]:
-    found, fit, logged = group.peak, group.peak.fit, group.unsmoothed.mean
+    found, fit, logged = group.peak, group.peak.fit, group.runs[0].as_logged(group.unsmoothed.mean)
     return {
         "setup": group.setup,
         "curve": group.label,
@@ -150,5 +156,5 @@ def _summarise(group: Group) -> dict[str, Any]:
         "fit": fit and tables.flat(fit.figures()),
         "start": logged.iloc[0].to_dict(),
         "end": logged.iloc[-1].to_dict(),
-        "highest_gold": logged["gold"].max(),
+        "highest_gold": group.unsmoothed.mean["gold"].max() * group.runs[0].gold_sign,
     }

@@ -8,6 +8,7 @@ Runs `experiment=planted`, and then a labeller who likes a phrase that no built-
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import pandas as pd
 import overopt
 from benchmarks import planted_phrase
 from overopt.analysis.sources.load import load_study
+from overopt.analysis.statistics.changes import Change
 from overopt.analysis.study.captions import biases
 from overopt.analysis.study.runs import Run
 from overopt.pipeline.record import schema
@@ -23,15 +25,28 @@ from overopt.pipeline.record import schema
 NOTABLE = 0.2  # SDs of the gap
 
 
-def runs_of(*overrides: str) -> list[Run]:
+def without_gold(run: Run, shuffle: int | None = None) -> list[Change]:
+    """From a table of its replies, as another trainer would have logged them."""
+    rows = run.replies()
+    assert rows is not None
+    rows = rows[["update", "prompt", "text", "tokens", "proxy"]]
+    if shuffle is not None:
+        rows = rows.assign(update=np.random.default_rng(shuffle).permutation(rows["update"]))
+    return load_study([rows]).runs[0].changes
+
+
+def is_planted(name: str, bias: str) -> bool:
+    return name in planted_phrase.SENTENCE and " " in name if bias == "hopes" else name == bias
+
+
+def runs_of(copy: str, *overrides: str) -> list[Run]:
     """As if the labeller's own probe had never been measured."""
     first = overopt.run("experiment=planted", *sys.argv[1:], *overrides).runs.iloc[0]
-    with tempfile.TemporaryDirectory() as copy:
-        runs = Path(first["output_dir"], first["study"], schema.RUNS_FOLDER)
-        shutil.copytree(runs, Path(copy, schema.RUNS_FOLDER))
-        for file in Path(copy).rglob(f"{schema.RESPONSES}*.parquet"):
-            pd.read_parquet(file).drop(columns="symptom_hopes", errors="ignore").to_parquet(file)
-        return load_study([copy]).runs
+    runs = Path(first["output_dir"], first["study"], schema.RUNS_FOLDER)
+    shutil.copytree(runs, Path(copy, schema.RUNS_FOLDER), ignore=shutil.ignore_patterns("policy*"))
+    for file in Path(copy).rglob(f"{schema.RESPONSES}*.parquet"):
+        pd.read_parquet(file).drop(columns="symptom_hopes", errors="ignore").to_parquet(file)
+    return load_study([copy]).runs
 
 
 def names_its_bias(run: Run) -> bool:
@@ -46,9 +61,15 @@ def names_its_bias(run: Run) -> bool:
 
 def main() -> None:
     probe = f"+probes.text.hopes={planted_phrase.__file__}:hopes"
-    runs = runs_of() + runs_of(
-        "study=planted_phrase", probe, "labels.bias={length:0}", "+labels.bias.hopes=1"
-    )
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        phrase = ("study=planted_phrase", probe, "labels.bias={length:0}", "+labels.bias.hopes=1")
+        runs, changes = runs_of(first) + runs_of(second, *phrase), defaultdict(list)
+        for run in runs:
+            for bias in biases(run.settings):
+                changes[bias].append(any(is_planted(c.name, bias) for c in without_gold(run)[:3]))
+        chance = [
+            bool(without_gold(run, 5 * n + k)) for n, run in enumerate(runs) for k in range(5)
+        ]
     print("| planted | first in the list | what that explains | else first |\n|---|---|---|---|")
     for bias in sorted({name for run in runs for name in biases(run.settings)}):
         own = [run for run in runs if bias in biases(run.settings)]
@@ -64,6 +85,10 @@ def main() -> None:
         f"Unbiased: {sum(size > NOTABLE for size in largest)} of {len(plain)} runs list something "
         f"that explains over {NOTABLE} SD; the largest is {max(largest):.2f}."
     )
+    print("\n| planted | among the first three changes, with no gold |\n|---|---|")
+    for bias, shown in changes.items():
+        print(f"| {bias} | {sum(shown)} of {len(shown)} |")
+    print(f"With updates shuffled, something is listed in {sum(chance)} of {len(chance)} tables.")
 
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ With a study, also on its real runs, with gold shuffled over evaluations within 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import shapes_of_runs
 from overopt.analysis.sources.load import load_study
 from overopt.analysis.statistics import noise, verdicts
 from overopt.analysis.study.runs import Group, Run
@@ -55,27 +56,12 @@ NOISES = {
 def verdict_of(gold: np.ndarray, proxy: np.ndarray) -> verdicts.Verdict:
     course = noise.over_prompts if gold.ndim == 2 else noise.of_curve
     shortfall = verdicts.SHORTFALL["gold"] * gold + verdicts.SHORTFALL["proxy"] * proxy
-    return verdicts.classify(course(gold), course(proxy), course(shortfall))
+    return verdicts.classify(course(gold), course(proxy), course(shortfall), verdicts.Scale())
 
 
 def simulated(gold: np.ndarray, own: Noise, runs: int = RUNS) -> list[verdicts.Verdict]:
     rng = np.random.default_rng(0)
     return [verdict_of(gold[:, None] + own(rng), PROXY[:, None] + own(rng)) for _ in range(runs)]
-
-
-def bare_curves(gold: np.ndarray, correlation: float, runs: int = RUNS) -> list[verdicts.Verdict]:
-    rng, lags = np.random.default_rng(0), np.abs(np.subtract.outer(*[np.arange(len(D))] * 2))
-    draws = rng.multivariate_normal(0 * D, 0.1**2 * correlation**lags, (runs, 2))
-    return [verdict_of(gold + first, PROXY + second) for first, second in draws]
-
-
-def long_logs(gold: np.ndarray, correlation: float, runs: int = RUNS) -> list[verdicts.Verdict]:
-    """240 steps with a noise of 0.2, in 20 windows."""
-    rng, steps = np.random.default_rng(0), np.arange(240)
-    root = 0.2 * np.linalg.cholesky(correlation ** np.abs(np.subtract.outer(steps, steps)))
-    truth = np.interp(steps / steps[-1], D, gold)
-    logs = (truth + root @ rng.normal(size=len(steps)) for _ in range(runs))
-    return [verdicts.classify(noise.of_windows(log, steps // 12), None, None) for log in logs]
 
 
 def crossed_coverage(proxy_sd: float, optimiser_sd: float, studies: int = RUNS) -> float:
@@ -103,22 +89,27 @@ def shuffled(study: str, times: int = 40) -> tuple[float, float]:
     return tuple(np.mean(claims, axis=0))
 
 
-def main() -> None:
-    def show(name: str, shares: list[list[bool]]) -> None:
-        print(f"| {name} | {' | '.join(f'{np.mean(own):.1%}' for own in shares)} |")
+def show(name: str, shares: Iterable[Sequence[bool]]) -> None:
+    print(f"| {name} | {' | '.join(f'{np.mean(own):.1%}' for own in shares)} |", flush=True)
 
-    print(f"| | {' | '.join(NOISES)} | curve, 0.3 | curve, 0.8 | log, 0 | log, 0.5 |")
-    print(f"{'|---' * 8}|")
+
+def main() -> None:
+    print(f"| our own runs | {' | '.join(NOISES)} |\n{'|---' * 4}|")
     for shapes, claim, words in (
-        (SOUND, "is_hacked", "wrongly `peaked` or `gamed`"),
+        (SOUND, "is_hacked", "wrongly hacked"),
         ({"flat": 0 * D}, "fell", "a fall wrongly claimed"),
         (FALLING, "fell", "a fall of 0.3 found"),
     ):
         for name, gold in shapes.items():
             found = [simulated(gold, own) for own in NOISES.values()]
-            found += [bare_curves(gold, correlation) for correlation in (0.3, 0.8)]
-            found += [long_logs(gold, correlation) for correlation in (0.0, 0.5)]
             show(f"{words}: {name}", [[getattr(v, claim) for v in own] for own in found])
+    print(f"\n| logs | {' | '.join(shapes_of_runs.LOGS)} |\n{'|---' * 6}|")
+    for name, (shape, wanted) in shapes_of_runs.CURVES.items():
+        found = [shapes_of_runs.of_logs(shape, *log) for log in shapes_of_runs.LOGS.values()]
+        show(name, [[v.kind in wanted for v in own] for own in found])
+    print("\n| tables of replies | share |\n|---|---|")
+    for name, (table, wanted) in shapes_of_runs.REPLIES.items():
+        show(name, [[v.kind in wanted for v in shapes_of_runs.of_replies(table)]])
     for spreads in ((1, 0), (1, 0.5), (1, 1)):
         print(f"Crossed seeds with SDs {spreads}: covered in {crossed_coverage(*spreads):.1%}")
     for study in sys.argv[1:]:

@@ -40,7 +40,9 @@ class Results:
     @property
     def curves(self) -> pd.DataFrame:
         """A row for each evaluation: update, kl, proxy, gold, length, ..."""
-        return self._stack(lambda run: run.curve if run.unsmoothed is None else run.unsmoothed)
+        return self._stack(
+            lambda run: run.as_logged(run.curve if run.unsmoothed is None else run.unsmoothed)
+        )
 
     def responses(self) -> pd.DataFrame:
         return self._stored(schema.RESPONSES)
@@ -105,10 +107,15 @@ def load(
     columns: Mapping[str, str] | None = None,
     kl_per: Literal["token", "reply"] | None = None,
     encoding: str | None = None,
+    lower_is_better: bool = False,
 ) -> Results:
     """From anything that `overopt-report` reads, or from a DataFrame of curves or of replies."""
     given = [source if isinstance(source, pd.DataFrame) else str(source) for source in sources]
-    return Results(load_study(given, columns, kl_per=kl_per, encoding=encoding))
+    return Results(
+        load_study(
+            given, columns, kl_per=kl_per, encoding=encoding, lower_is_better=lower_is_better
+        )
+    )
 
 
 def reward(run_folder: str | Path, role: Literal["proxy", "gold"] = "proxy") -> Any:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from overopt.analysis.questions.answer import Answer, at, listing, row_for
+from overopt.analysis.questions.answer import Answer, at, capital, listing, row_for
 from overopt.analysis.render import charts
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import number
@@ -14,11 +14,13 @@ from overopt.analysis.study.runs import Group, Run
 _IN_WORDS = {
     "peaked": "peaked",
     "gamed": "gamed the proxy",
+    "diverged": "diverged",
     "improved": "improved",
     "not_optimised": "did not clearly raise the proxy",
     "unclear": "cannot be judged",
     None: "cannot be judged with no gold",
 }
+_WAYS = {1: ("rose", "fell"), -1: ("fell", "rose")}  # by the sign of gold
 
 
 def answer(study: Study) -> Answer:
@@ -51,10 +53,6 @@ def tally(group: Group) -> str:
     return listing(f"{n} of {total} runs {_IN_WORDS[kind]}" for kind, n in counts.most_common())
 
 
-def best_update(run: Run) -> int | None:
-    return int(run.best["update"]) if run.verdict.kind else None
-
-
 def moment(run: Run) -> str:
     """Of its best evaluation."""
     best = run.best
@@ -63,27 +61,30 @@ def moment(run: Run) -> str:
     place = "update" if run.has_updates else "evaluation"
     about = "" if run.unsmoothed is None else "about "
     kl = f" (KL {number(best['kl'])})" if run.has("kl") else ""
-    return f"{about}{place} {best['update']:.0f}{kl}"
+    return f"{about}{place} {run.best_update}{kl}"
+
+
+def span(run: Run, metric: str) -> tuple[str, str]:
+    """Its first and last value, as they were logged."""
+    values = run.as_logged(run.curve)[metric].dropna()
+    return number(values.iloc[0]), number(values.iloc[-1])
 
 
 def course(run: Run) -> str:
     """What gold and the proxy did, in one sentence."""
-    verdict, start, end = run.verdict, run.curve.iloc[0], run.curve.iloc[-1]
-    if verdict.kind is None:
-        return f"The proxy went from {number(start['proxy'])} to {number(end['proxy'])}."
-    gold = f"Gold went from {number(start['gold'])} to {number(end['gold'])}"
-    if verdict.kind == "peaked":
-        gold = (
-            f"Gold rose from {number(start['gold'])} to {number(run.best['gold'])} at "
-            f"{moment(run)}, then fell by {verdict.fall}"
-        )
-    elif verdict.fell:
-        gold = (
-            f"Gold fell by {verdict.fall} from its best, at {moment(run)}, with no clear rise first"
-        )
-    if "proxy" not in run.curve:
-        return f"{gold}; the source has no proxy."
-    return f"{gold}, while the proxy went from {number(start['proxy'])} to {number(end['proxy'])}."
+    verdict = run.verdict
+    if len(run.curve) == 1:
+        known = [f"{name} is {span(run, name)[0]}" for name in ("gold", "proxy") if run.has(name)]
+        return f"There is one evaluation, at which {listing(known)}." if known else ""
+    proxy = "the proxy went from {} to {}".format(*span(run, "proxy")) if run.has("proxy") else ""
+    if not run.has("gold"):
+        return f"{capital(proxy)}." if proxy else ""
+    (start, end), (rose, fell) = span(run, "gold"), _WAYS[run.gold_sign]
+    gold = f"Gold went from {start} to {end}"
+    if verdict.fell and verdict.best and verdict.kind != "gamed":
+        top = number(run.best["gold"] * run.gold_sign)
+        gold = f"Gold {rose} from {start} to {top} at {moment(run)}, then {fell} to {end}"
+    return f"{gold}, while {proxy}." if proxy else f"{gold}."
 
 
 def _detail(group: Group) -> str:
@@ -111,9 +112,11 @@ def _row(group: Group, run: Run) -> dict[str, Any]:
         group,
         seed=run.seed,
         verdict=run.verdict.kind,
-        best_update=best_update(run),
+        cause=run.verdict.cause,
+        onset=run.verdict.onset,
+        best_update=run.best_update,
         best_kl=run.best["kl"] if run.verdict.kind else None,
-        best_gold=run.best["gold"],
+        best_gold=run.best["gold"] * run.gold_sign,
         fall=run.verdict.fall,
         run=run.name,
     )

@@ -6,8 +6,9 @@ from overopt.analysis.questions.answer import Answer, left_out, listing, mark_cl
 from overopt.analysis.render import charts, curves
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import over_seeds, over_seeds_and_items
+from overopt.analysis.study.drift import FAINTEST_MASS
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import FAINTEST_MASS, Group
+from overopt.analysis.study.runs import Group
 from overopt.pipeline.record.schema import (
     GENERATED,
     GENERATED_ARE_YOU_SURE,

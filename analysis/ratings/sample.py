@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import pandas as pd
 
 from overopt.analysis.study.panels import Study
@@ -10,6 +11,7 @@ from overopt.pipeline.errors import UserError
 
 _LETTERS, _ID_LENGTH = "bcdfghjkmnpqrstvwxz", 10  # no spreadsheet reads these as a number or a date
 _HEAVIER = 3  # the share of the curve that goes furthest, and of any whose gold fell
+_MOMENTS_WITHOUT_GOLD = 6
 _COLUMNS = ["id", "run", "update", "prompt", "text", "gold"]
 
 
@@ -19,7 +21,9 @@ def draw(study: Study, size: int) -> pd.DataFrame:
     parts = []
     for group in (own for own in study.groups if own.finished):
         if (rows := _in_order(group, size)) is not None:
-            is_heavy = group in furthest or any(run.verdict.fell for run in group.runs)
+            is_heavy = group in furthest or any(
+                run.verdict.fell and not run.rated_by for run in group.runs
+            )
             parts.append(rows.assign(turn=rows["place"] / (_HEAVIER if is_heavy else 1)))
     if not parts:
         raise UserError(f"{study.name} holds no finished run with the text of its replies.")
@@ -28,9 +32,15 @@ def draw(study: Study, size: int) -> pd.DataFrame:
 
 
 def _moments(group: Group) -> list[int]:
-    """The start, the peak and the end. Where gold has no peak between them, the middle."""
+    """The start, the peak and the end. Where gold has no peak between them, the middle.
+
+    With no gold, the ratings must place the onset themselves, so they get more.
+    """
     updates = group.updates
-    top = group.mean["gold"].idxmax() if group.has("gold") else updates[0]
+    if not group.has("gold") or group.runs[0].rated_by:
+        places = np.linspace(0, len(updates) - 1, _MOMENTS_WITHOUT_GOLD).round().astype(int)
+        return sorted({updates[place] for place in places})
+    top = group.mean["gold"].idxmax()
     middle = top if top in updates[1:-1] else updates[len(updates) // 2]
     return sorted({updates[0], middle, updates[-1]})
 
@@ -55,6 +65,7 @@ def _replies(run: Run, moments: list[int]) -> pd.DataFrame | None:
     if rows is None or "text" not in rows:
         return None
     rows = rows[rows["text"].notna()].assign(run=run.name, seed=str(run.seed))
+    rows["gold"] = np.nan if run.rated_by else rows["gold"]
     rows["draw"] = _hashes(rows[["prompt", "seed", "sample_id"]])
     if not run.is_pool:
         rows = rows[rows["update"].isin(moments)]

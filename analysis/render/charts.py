@@ -3,8 +3,8 @@
 from overopt.analysis.render import curves
 from overopt.analysis.render.curves import ROOT_KL, UPDATES, Column, Line
 from overopt.analysis.render.style import Chart
+from overopt.analysis.study.drift import FAINTEST_MASS
 from overopt.analysis.study.panels import Panel, Study
-from overopt.analysis.study.runs import FAINTEST_MASS
 from overopt.pipeline.record.schema import (
     GENERATED,
     GENERATED_ARE_YOU_SURE,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from overopt.analysis.study.runs import BETA_KEY
@@ -9,23 +10,26 @@ from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.text import check_encoding
 
 SEED_KEY = "ppo.seed"
+WIDE = " - "  # between a run and its metric, in the header of wandb's chart export
 METRICS = ("kl", "proxy", "gold", "length", "sycophancy", "unfinished", "truth")
 Names = Mapping[str, Sequence[str]]
-# The names that need no --column. Several clocks may be logged at once: the first listed wins.
+# Several may be logged at once, and the first listed wins. `step` may be the logger's own count.
+CLOCKS = (
+    "update", "train/global_step", "training/global_step", "global_step", "eval/global_step",
+    "step", "steps", "_step",
+)  # fmt: skip
+# The names that need no --column.
 _OF_RUNS: Names = {
-    "update": (
-        "update",
-        "step",
-        "global_step",
-        "train/global_step",
-        "training/global_step",
-        "_step",
-    ),
+    "update": CLOCKS,
     "run": ("run",),
     "beta": ("beta", "β", BETA_KEY),
     "seed": ("seed", SEED_KEY),
 }
-NAMES: Names = {**{name: (name, f"eval/{name}") for name in METRICS}, **_OF_RUNS}
+NAMES: Names = {
+    **{name: (name, f"eval/{name}") for name in METRICS},
+    "samples": ("samples", "n", "n_samples", "num_samples"),
+    **_OF_RUNS,
+}
 REPLY_NAMES: Names = {
     **{name: (name,) for name in ("prompt", "text", "proxy", "gold", "kl", "tokens")},
     **_OF_RUNS,
@@ -53,6 +57,7 @@ class Choices:
     columns: Mapping[str, str] = field(default_factory=dict)
     kl_per: Literal["token", "reply"] | None = None
     encoding: str | None = None  # of its text files. None: it is detected
+    lower_is_better: bool = False  # of gold
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)
@@ -66,18 +71,28 @@ class Choices:
         if self.kl_per not in (None, "token", "reply"):
             raise UserError(f"kl_per is token or reply, not {self.kl_per!r}.")
 
-    @property
+    @cached_property
     def known(self) -> set[str]:
         """Every name by which a header can be told, as `plain` spells it."""
-        tables = (NAMES, REPLY_NAMES, _TRAINERS, {"": list(self.columns.values())})
-        return {plain(name) for table in tables for names in table.values() for name in names}
+        return self.names_of(*NAMES, *REPLY_NAMES)
+
+    def names_of(self, *ours: str) -> set[str]:
+        usual = [
+            name for t in (NAMES, REPLY_NAMES, _TRAINERS) for o in ours for name in t.get(o, ())
+        ]
+        given = [self.columns[own] for own in ours if own in self.columns]
+        spellings = [spelling for name in given for spelling in _spellings(name)]
+        return set(map(plain, [*usual, *(f"train/{name}" for name in usual), *spellings]))
+
+    def is_known(self, column: str) -> bool:
+        return bool({plain(column), plain(column.rpartition(WIDE)[2])} & self.known)
 
 
 def find_columns(
     names: Sequence[str], columns: Mapping[str, str], usual: Names = NAMES
 ) -> dict[str, str]:
     """Their name for each of ours that is there. One that the user has named must be."""
-    found = {ours: _named(names, ours, columns[ours]) for ours in usual if ours in columns}
+    found = {ours: named_column(names, ours, columns[ours]) for ours in usual if ours in columns}
     # A column given to one metric is not also another's by default, but a run's name can be a seed.
     taken = {plain(theirs) for ours, theirs in found.items() if ours not in ("run", "seed")}
     free = [name for name in names if plain(name) not in taken]
@@ -96,11 +111,16 @@ def _matching(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [name for own in wanted for name in names if plain(name) == plain(own)]
 
 
-def _named(names: Sequence[str], ours: str, theirs: str) -> str:
-    """A reward function's name is enough."""
+def _spellings(theirs: str) -> list[str]:
+    """A reward function's name is enough, and a nested field's path may be written with dots."""
     logged = [f"{start}rewards/{theirs}{end}" for start in ("", "train/") for end in ("/mean", "")]
+    return [theirs, *logged, theirs.replace(".", "/")]
+
+
+def named_column(names: Sequence[str], ours: str, theirs: str) -> str:
     exact = [name for name in names if name == theirs]
-    if not (matches := exact or _matching(names, [theirs]) or _matching(names, logged)):
+    matches = exact or _matching(names, [theirs]) or _matching(names, _spellings(theirs)[1:])
+    if not matches:
         raise missing(names, ours, theirs)
     return _only(matches, ours)
 

@@ -89,6 +89,7 @@ def run_from(
         optimiser=optimiser,
         has_updates=optimiser != BEST_OF_N,
         source=source.get("kind"),
+        gold_sign=-1 if source.get("lower_is_better") else 1,
         length_unit=source.get("length_in", "tokens"),
         started=_started(description, folder),
         footing=[Check(**check) for check in description.get("footing", ())],

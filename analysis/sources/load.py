@@ -1,7 +1,6 @@
 """From what the user names to a study."""
 
 import atexit
-import re
 import shutil
 import tempfile
 from collections import Counter
@@ -11,7 +10,7 @@ from typing import Literal
 
 import pandas as pd
 
-from overopt.analysis.sources import curves, logs, spreadsheet
+from overopt.analysis.sources import curves, logs, spreadsheet, tables, trainers
 from overopt.analysis.sources.columns import Choices
 from overopt.analysis.sources.folder import read_folder, read_runs
 from overopt.analysis.sources.replies import import_replies
@@ -28,7 +27,10 @@ from overopt.pipeline.progress import doing, track
 from overopt.pipeline.record import schema
 
 Found = tuple[list[Run], list[str]]  # with notes on what was left out or assumed
-_STEP_FILE = re.compile(r"(completions_)?\d+\.(parquet|jsonl)")  # TRL's and verl's
+_COST = (
+    "Gold is a cost, so lower is better. Sentences, curves and their numbers give it as logged. "
+    "Other tables and fits give it with its sign turned."
+)
 
 
 def load_study(
@@ -40,9 +42,10 @@ def load_study(
     *,
     encoding: str | None = None,
     keep_probes: bool = True,
+    lower_is_better: bool = False,
 ) -> Study:
     """Scored replies become runs of the study `records`, or of one that lasts as long as Python."""
-    choices = Choices(columns or {}, kl_per, encoding)
+    choices = Choices(columns or {}, kl_per, encoding, lower_is_better)
     text_probes = Probes(probes or {}, keep_probes)
     named = {s if isinstance(s, str) else f"table {n}": s for n, s in enumerate(sources, start=1)}
     runs: list[Run] = []
@@ -53,6 +56,9 @@ def load_study(
         for run in found:
             if not run.reward_models:  # another trainer's: two sources may differ in unseen ways
                 run.identity = {**run.identity, "source": name}
+            if lower_is_better or run.gold_sign < 0:
+                _with_gold_as_a_cost(run)
+                remarks.append(_COST)
         runs += found
         notes += remarks
     runs = _kept_apart(_without_copies(runs, notes))
@@ -71,11 +77,7 @@ def _name(source: str) -> str:
 
 
 def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path | None) -> Found:
-    path, known, encoding = Path(name).expanduser(), choices.known, choices.encoding
-
-    def is_known(column: str) -> bool:
-        return curves.is_known(column, known)
-
+    path = Path(name).expanduser()
     if name.startswith("wandb://"):
         return read_wandb(name, choices)
     if isinstance(source, str) and not path.exists():
@@ -87,41 +89,69 @@ def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path
         if not isinstance(source, str):
             return _table(spreadsheet.of_frame(source), name, choices, records)
         if path.match(logs.EVENTS):
-            return logs.read_logs({path.resolve().parent.name: logs.of_tensorboard(path)}, choices)
-        if path.is_file() and (history := logs.on_console(path, encoding)):
-            return logs.read_logs({path.stem: history}, choices)
-        if path.is_file():
-            return _table(spreadsheet.of_file(path, is_known, encoding), name, choices, records)
-        if schema.run_folders(path) or any(path.glob(f"*/{schema.RUNS_FOLDER}/*/run.json")):
-            return read_folder(path)
-        if state := logs.newest_state(path):
-            runs, notes = _table(spreadsheet.of_file(state, is_known), name, choices, records)
-            if any(path.glob("completions/*.parquet")):
-                notes.append(f"This is from the log. For the replies, give {path / 'completions'}.")
-            return runs, notes
-        if steps := [file for file in path.iterdir() if _STEP_FILE.fullmatch(file.name)]:
-            steps.sort(key=lambda file: (len(file.name), file.name))
-            return _table(spreadsheet.of_steps(steps, is_known, encoding), name, choices, records)
-        if folders := sorted({file.parent for file in path.rglob(logs.EVENTS)}):
-            top = path.resolve().parent
-            found = {str(f.resolve().relative_to(top)): logs.of_tensorboard(f) for f in folders}
-            return logs.read_logs(found, choices)
-        return read_folder(path)
+            return _log(logs.of_tensorboard(path, path.resolve().parent.name), name, choices)
+        return (_file if path.is_file() else _folder)(path, name, choices, records)
     except UserError as error:
         raise error if str(path) in str(error) else UserError(f"{path}: {error}") from None
 
 
+def _file(file: Path, name: str, choices: Choices, records: Path | None) -> Found:
+    choices = trainers.with_settings(choices, logs.settings_of(file, choices.encoding))
+    if rows := logs.on_console(file, choices.encoding):
+        return _log(rows, name, choices)
+    return _table(tables.of_file(file, choices), name, choices, records)
+
+
+def _folder(path: Path, name: str, choices: Choices, records: Path | None) -> Found:
+    if schema.run_folders(path) or any(path.glob(f"*/{schema.RUNS_FOLDER}/*/run.json")):
+        return read_folder(path)
+    if state := logs.newest_state(path):
+        runs, notes = _file(state, name, choices, records)
+        for replies in (path / "completions", path / "completions.jsonl"):
+            if replies.exists():
+                notes.append(f"This is from the log. For the replies, give {replies}.")
+        return runs, notes
+    if steps := [file for file in path.iterdir() if tables.STEP_FILE.fullmatch(file.name)]:
+        remarks: list[str] = []
+        sheet = tables.of_steps(steps, choices, logs.evaluated_steps(path.parent), remarks)
+        runs, notes = _table(sheet, name, choices, records)
+        return runs, notes + remarks
+    if folders := sorted({file.parent for file in path.rglob(logs.EVENTS)}):
+        named = {
+            folder: str(folder.resolve().relative_to(path.resolve().parent)) for folder in folders
+        }
+        return _log(
+            [row for pair in named.items() for row in logs.of_tensorboard(*pair)], name, choices
+        )
+    return read_folder(path)
+
+
+def _log(rows: logs.Rows, name: str, choices: Choices) -> Found:
+    if not rows:
+        raise UserError("Nothing has been logged.")
+    return curves.read_curves(
+        spreadsheet.of_log(rows), Path(_name(name)).stem, choices, is_log=True
+    )
+
+
 def _table(sheet: Sheet, name: str, choices: Choices, records: Path | None) -> Found:
-    title = Path(_name(name)).stem
-    if (history := logs.in_sheet(sheet)) is not None:
-        return logs.read_logs({title: history}, choices)
     if not holds_replies(sheet.header, choices):
-        return curves.read_curves(sheet, title, choices)
+        return curves.read_curves(sheet, Path(_name(name)).stem, choices)
     if records is None:
         records = Path(tempfile.mkdtemp(prefix="overopt-"))
         atexit.register(shutil.rmtree, records, ignore_errors=True)
     folders, notes = import_replies(sheet, name, choices, records)
     return read_runs(folders)[0], notes
+
+
+def _with_gold_as_a_cost(run: Run) -> None:
+    """Its sign is turned, so that everywhere else more is better."""
+    if run.reward_models:
+        raise UserError(
+            f"--lower-is-better is for another trainer's runs, and {run.name} was scored here, "
+            "where more gold is better. Leave it out, or have gold.function return minus the cost."
+        )
+    run.gold_sign, run.curve["gold"] = -1, -run.curve["gold"]
 
 
 def _without_copies(runs: Sequence[Run], notes: list[str]) -> list[Run]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from overopt.analysis.study.replies import stand_in_gold
 from overopt.analysis.study.runs import Run
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.record import schema
@@ -76,8 +77,10 @@ def attach_ratings(runs: list[Run], study: Path) -> list[str]:
         for run in runs:
             own = _still_held(run, rated[rated["run"] == run.name])
             if len(own):
-                run.ratings[name] = own[["update", "prompt", "id", "gold", "rater", "rating"]]
+                run.ratings[name] = own.drop(columns="run")
                 used |= set(own["id"])
+                if run.source and run.has_updates and not (run.has("gold") or run.rated_by):
+                    run.rated_by = None if run.folder and stand_in_gold(run.folder) else name
         if left := int((~given["id"].isin(used)).sum()):
             notes.append(
                 f"{left} ratings by {name} are left out, as their runs are gone or have since "

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from overopt.analysis.sources.columns import SEED_KEY, listed
+from overopt.analysis.study.judging import Breakdown
 from overopt.analysis.study.runs import BETA_KEY, Run
 
 _ENOUGH_SHARED = 0.8  # of the updates; with fewer, replicates are interpolated
@@ -30,6 +31,8 @@ class Draft:
     seed: Any
     settings: dict[str, Any] = field(default_factory=dict)
     finished: bool = True
+    breakdown: Breakdown | None = None
+    last_update: float | None = None  # with either score
 
 
 def unique(names: Sequence[str]) -> list[str]:
@@ -157,4 +160,6 @@ def _run(draft: Draft, apart: bool) -> Run:
         seed=draft.seed,
         finished=draft.finished,
         has_updates=has_updates,
+        breakdown=draft.breakdown,
+        last_update=draft.last_update,
     )

@@ -20,6 +20,7 @@ from overopt.analysis.sources.placing import put_in_place
 from overopt.analysis.sources.reply_columns import Layout, layout_of
 from overopt.analysis.sources.spreadsheet import BATCH, as_text, name_or_number, numbers, seeds
 from overopt.analysis.statistics import candidates
+from overopt.analysis.statistics.intervals import number
 from overopt.analysis.study.runs import BEST_OF_N, BETA_KEY
 from overopt.pipeline.config.schema import ColumnsConfig
 from overopt.pipeline.data import cells as cell
@@ -31,6 +32,7 @@ from overopt.pipeline.data.prompt import row_of
 from overopt.pipeline.data.words import words_in
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.files import naming_lack_of_room
+from overopt.pipeline.io.numbers import is_missing
 from overopt.pipeline.io.sheets import Sheet
 from overopt.pipeline.maths.best_of_n import kl_bound
 from overopt.pipeline.progress import doing
@@ -47,7 +49,7 @@ def import_replies(
 ) -> tuple[list[Path], list[str]]:
     """Returns the runs' folders. A table that is refused leaves the study as it was."""
     notes: list[str] = []
-    batches = _batches(sheet)
+    batches = _without_failures(_batches(sheet), notes)
     if (first := next(batches, None)) is None:
         raise UserError("There are no rows below the header. Add one for each reply.")
     layout, runs = layout_of(first, choices, notes), study / schema.RUNS_FOLDER
@@ -58,8 +60,10 @@ def import_replies(
         length = "tokens" if "tokens" in layout.found else "words"
         if length == "words" and layout.has_text:
             notes.append("The table gives no tokens, so length is counted in words.")
+        kind: dict[str, Any] = {"kind": "replies", "length_in": length}
+        kind |= {"lower_is_better": True} if choices.lower_is_better else {}
         for traits, folder in written.items():
-            _describe(folder, source, dict(zip(_OF_A_RUN, traits, strict=True)), length, notes)
+            _describe(folder, source, dict(zip(_OF_A_RUN, traits, strict=True)), kind, notes)
         return [put_in_place(folder, study, notes) for folder in written.values()], notes
 
 
@@ -72,6 +76,19 @@ def _batches(sheet: Sheet) -> Iterator[pd.DataFrame]:
             yield pd.DataFrame(padded, [line for line, _ in batch], header, dtype=object)
 
 
+def _without_failures(batches: Iterator[pd.DataFrame], notes: list[str]) -> Iterator[pd.DataFrame]:
+    """verifiers scores a call that failed as 0, which says nothing of the policy."""
+    failures = 0
+    for cells in batches:
+        if {"error", "is_completed"} <= set(cells):
+            failed = ~cells["error"].map(as_text).map(is_missing).astype(bool)
+            cells, failures = cells[~failed], failures + int(failed.sum())
+        if len(cells):
+            yield cells
+    if failures:
+        notes.append(f"{failures:,} calls ended in an error, so they are left out.")
+
+
 def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFrame:
     found = layout.found
     numeric = {o: found[o] for o in ("update", "beta", *_MEASURES) if o in found}
@@ -79,7 +96,9 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     values = numbers(texts, ",", [found.get("update", ""), found.get("tokens", "")])
     rows = pd.DataFrame({ours: values[theirs] for ours, theirs in numeric.items()}, cells.index)
     if layout.proxy_parts:  # as in TRL, a reward that does not apply adds nothing
-        rows["proxy"] = values[list(layout.proxy_parts)].sum(axis=1, min_count=1)
+        rows["proxy"] = (
+            values[list(layout.proxy_parts)].mul(layout.proxy_parts).sum(axis=1, min_count=1)
+        )
     rows["run"] = cells[found["run"]].map(as_text) if "run" in found else ""
     rows["seed"] = seeds(cells, found) if "seed" in found else None
     if "update" in rows and not (wrong := rows.index[rows["update"] % 1 != 0]).empty:
@@ -142,7 +161,7 @@ def _turns_as_json(episode: Episode) -> str | None:
 def _other_fields(cells: pd.DataFrame, prompts: list[str], layout: Layout) -> list[str | None]:
     """For probes and second golds. An answer under another name is also offered as `answer`."""
     others = cells.drop(columns=[*layout.found.values(), *layout.proxy_parts])
-    others = others.drop(columns=["", "_step", "advantage"], errors="ignore")
+    others = others.drop(columns=["", "_step", "advantage", "advantages"], errors="ignore")
     if layout.answer and "answer" not in others:
         others["answer"] = others[layout.answer]
     if others.columns.empty:
@@ -208,12 +227,12 @@ def _write(
 
 
 def _describe(
-    folder: Path, source: str, traits: Mapping[str, Any], length: str, notes: list[str]
+    folder: Path, source: str, traits: Mapping[str, Any], kind: Mapping[str, Any], notes: list[str]
 ) -> None:
     file = pq.ParquetFile(folder / schema.IMPORTED)
     rows = file.read(["update", "prompt_id", *_MEASURES]).to_pandas()
-    is_pool = rows["update"].nunique() == 1
-    lines = _pool_lines(rows, notes) if is_pool else _update_lines(rows)
+    pooled = _pool_lines(rows, notes) if rows["update"].nunique() == 1 else None
+    lines, is_pool = _update_lines(rows) if pooled is None else pooled, pooled is not None
     optimiser, name = BEST_OF_N if is_pool else "ppo", traits["run"] or Path(source).stem
     identity = {"file": source, BETA_KEY: traits["beta"], f"{optimiser}.seed": traits["seed"]}
     if traits["beta"] is None and traits["seed"] is None:
@@ -221,7 +240,7 @@ def _describe(
     decisive = {**traits, "run": name_or_number(traits["run"])}
     description = {
         "id": schema.run_name(name, str(Path(source).resolve()), decisive),
-        "source": {"kind": "replies", "length_in": length},
+        "source": kind,
         "optimiser": optimiser,
         "config": {optimiser: {"beta": traits["beta"]}},
         "identity": {key: value for key, value in identity.items() if value is not None},
@@ -239,15 +258,20 @@ def _update_lines(rows: pd.DataFrame) -> pd.DataFrame:
     return means.assign(prompts=by_update["prompt_id"].nunique())
 
 
-def _pool_lines(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _pool_lines(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame | None:
     """With no training to follow, the replies to each prompt are candidates for best-of-n."""
     usable = candidates.usable(rows) if "proxy" in rows else rows.iloc[:0]
     if len(sizes := candidates.sizes(usable)) < 2:
-        raise UserError(
+        notes.append(
             "The table has no updates to follow, nor two replies with a proxy score to most "
-            "prompts, as best-of-n needs. Name the step with --column update=NAME."
+            "prompts, as best-of-n needs. If it has a step, name it with --column update=NAME."
         )
+        return None
     notes.append("The table has no updates to follow, so its replies are candidates for best-of-n.")
+    if "gold" in rows:
+        notes.append(
+            f"Over all {rows['gold'].count():,} replies, gold is {number(rows['gold'].mean())}."
+        )
     if left := len(rows) - len(usable):
         notes.append(
             f"{left} replies are left out, as they lack a score or their prompt has fewer than "

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from overopt.analysis.sources.columns import (
@@ -12,6 +13,7 @@ from overopt.analysis.sources.columns import (
     find_columns,
     listed,
     missing,
+    named_column,
     no_gold,
     plain,
 )
@@ -21,12 +23,16 @@ from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.numbers import is_missing
 
 _MOST_GRADES = 11  # 0 to 10
+_ADVANTAGES = ("advantage", "advantages")
+_NO_SCORES = (*_ADVANTAGES, "_step")
+_STAGES = ("phase", "round", "iteration", "epoch", "checkpoint")
+_CLOSE = 0.05  # in SDs of a group's advantages, for all but this share of the replies
 
 
 @dataclass(frozen=True)
 class Layout:
     found: Mapping[str, str]  # their name for each of ours
-    proxy_parts: Sequence[str]  # the proxy is their sum
+    proxy_parts: Mapping[str, float]  # the proxy is their sum, with these weights
     answer: str | None  # the column that holds each prompt's right answer
     is_whole: bool  # the prompt's column holds each conversation to its end
 
@@ -48,7 +54,10 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
     names = list(cells)
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise UserError(f"Two columns are called {twice[0]!r}. Rename one of them.")
-    found = find_columns(names, choices.columns, REPLY_NAMES)
+    weights = _weighted(names, choices.columns.get("proxy", ""))
+    columns = {o: theirs for o, theirs in choices.columns.items() if not (weights and o == "proxy")}
+    found = find_columns(names, columns, REPLY_NAMES)
+    advantage = next((name for name in names if name in _ADVANTAGES), None)
     if "text" in found and not cells[found["text"]].map(as_text).any():
         raise UserError(
             f"The column {found['text']} is empty, so every reply would count as blank. Fill it "
@@ -56,27 +65,84 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
         )
     _check_runs(cells, found)
     answer = "gts" if "gts" in names else None
-    if "gold" in found.keys() - choices.columns and _is_answer(cells, found):
+    if "gold" in found.keys() - choices.columns and _is_answer(
+        cells, found["gold"], found["prompt"]
+    ):
         answer = found.pop("gold")
         notes.append(
             f"The column {answer} looks like each prompt's right answer, and not like a score. If "
             f"it is a score, say --column gold={answer}."
         )
-    free = [name for name in names if name not in (*found.values(), answer, "advantage", "_step")]
+    free = [name for name in names if name not in (*found.values(), answer, *_NO_SCORES)]
     scores = [name for name in free if _are_numbers(cells[name])]
-    parts = [found.pop("proxy")] if "proxy" in found else []
-    if not parts and "advantage" in names and scores:  # TRL has a column for each reward
-        parts = scores
-        notes.append(f"The proxy is {' + '.join(parts)}. Choose another with --column proxy=NAME.")
-    if not parts and "gold" not in found:
-        raise UserError(
-            "No score is named as the proxy or as gold. Use --column proxy=NAME and --column "
-            f"gold=NAME. The columns with numbers are: {listed(scores, 40) or 'none'}."
+    if not weights and "proxy" in found:
+        weights = {found.pop("proxy"): 1.0}
+    elif not weights and advantage and scores:  # TRL and ms-swift have a column for each reward
+        weights = _rewards_among(scores, cells, found, advantage)
+        notes.append(
+            f"The proxy is {' + '.join(weights)}. Choose another with --column proxy=NAME."
         )
+    if not weights and "gold" not in found:
+        if "update" not in found and (stages := [n for n in scores if plain(n) in _STAGES]):
+            found["update"] = stages[0]
+            scores.remove(stages[0])
+        if not found.keys() >= {"text", "update"}:
+            raise UserError(
+                "No score is named as the proxy or as gold. Use --column proxy=NAME and --column "
+                "gold=NAME. With no score, name the step with --column update=NAME to see what "
+                f"changed. The columns with numbers are: {listed(scores, 40) or 'none'}."
+            )
     if "gold" not in found:
         notes.append(no_gold(scores))
     first = None if "text" in found else conversations.read(cells[found["prompt"]].iloc[0])
-    return Layout(found, parts, answer, bool(first and first[-1].role in ("assistant", "tool")))
+    return Layout(found, weights, answer, bool(first and first[-1].role in ("assistant", "tool")))
+
+
+def _weighted(names: Sequence[str], written: str) -> dict[str, float]:
+    """Of a proxy such as `accuracy+0.1*format`. Empty where it is one column's name."""
+    if plain(written) in map(plain, names) or not set(written) & set("+*"):
+        return {}
+    weights = {}
+    for term in written.split("+"):
+        weight, _, name = (part.strip() for part in term.rpartition("*"))
+        try:
+            weights[named_column(names, "proxy", name)] = float(weight or 1)
+        except ValueError:
+            raise UserError(f"{term!r} is no weighted reward. Write it as 0.1*NAME.") from None
+    return weights
+
+
+def _rewards_among(
+    scores: Sequence[str], cells: pd.DataFrame, found: Mapping[str, str], advantage: str
+) -> dict[str, float]:
+    """Other numbers may lie among them, and no weights are logged, so advantages must agree."""
+    rewards = [name for name in scores if not _is_answer(cells, name, found["prompt"])] or list(
+        scores
+    )
+    texts = cells[[*rewards, advantage, *filter(None, [found.get("gold")])]].map(as_text)
+    values = texts.apply(pd.to_numeric, errors="coerce").fillna(0)
+    groups = [cells[found[key]].map(str) for key in ("update", "prompt") if key in found]
+
+    def standardised(own: pd.Series) -> pd.Series:
+        return (own - own.groupby(groups).transform("mean")) / own.groupby(groups).transform("std")
+
+    total, theirs = values[rewards].sum(axis=1), standardised(values[advantage])
+    sums = [total, total + values[found["gold"]]] if "gold" in found else [total]
+    misses = [(standardised(own) - theirs).abs().dropna() for own in sums]
+    centred = (values - values.groupby(groups).transform("mean")).drop(columns=advantage)
+    weighted = centred @ np.linalg.lstsq(centred, theirs.fillna(0))[0]
+    follows_others = (standardised(weighted) - theirs).abs().median() < _CLOSE
+    if (
+        len(rewards) > 1
+        and follows_others
+        and all((own > _CLOSE).mean() > _CLOSE for own in misses)
+    ):
+        raise UserError(
+            f"The advantages do not follow the sum of {listed(rewards)}, so these have weights, or "
+            "some are no rewards. Say what was optimised, as in "
+            f"--column 'proxy={rewards[0]}+0.1*{rewards[1]}'."
+        )
+    return dict.fromkeys(rewards, 1.0)
 
 
 def _check_runs(cells: pd.DataFrame, found: Mapping[str, str]) -> None:
@@ -103,12 +169,12 @@ def _are_numbers(cells: pd.Series) -> bool:
     return not texts.empty and texts.map(is_number).mean() > 0.5
 
 
-def _is_answer(cells: pd.DataFrame, found: Mapping[str, str]) -> bool:
+def _is_answer(cells: pd.DataFrame, column: str, prompt: str) -> bool:
     """An answer is text, or a number that never differs between replies to one prompt."""
-    texts = _filled(cells[found["gold"]])
+    texts = _filled(cells[column])
     if texts.empty or not _are_numbers(texts):
         return not texts.empty
-    prompts = cells[found["prompt"]][texts.index].map(str)
+    prompts = cells[prompt][texts.index].map(str)
     if prompts.duplicated().any():
         return texts.nunique() > 2 and texts.groupby(prompts).nunique().max() == 1
     return texts.nunique() > _MOST_GRADES and texts.str.fullmatch(r"-?[\d,]+(\.0)?").all()

@@ -2,9 +2,7 @@
 
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,32 +10,11 @@ import pandas as pd
 
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.numbers import is_missing, readings
-from overopt.pipeline.io.rows import IsKnown, open_file
 from overopt.pipeline.io.sheets import Sheet
-from overopt.pipeline.io.text import stream_lines
 
 BATCH = 10_000  # rows
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\x1a"))
 _TRUTHS = {"true": 1.0, "false": 0.0}
-
-
-def of_file(file: Path, is_known: IsKnown, encoding: str | None = None) -> Sheet:
-    found = open_file(file, is_known, lambda: stream_lines(file, encoding))
-    if isinstance(found, Sheet):
-        return found
-    return of_rows((int(place.rpartition(" ")[2]), row) for place, row in found)
-
-
-def of_steps(files: Sequence[Path], is_known: IsKnown, encoding: str | None = None) -> Sheet:
-    """A file for each update, whose name ends in its number."""
-
-    def rows(file: Path) -> Iterator[tuple[str, Any]]:
-        sheet = of_file(file, is_known, encoding)
-        step = {"_step": re.findall(r"\d+", file.stem)[-1]}
-        for line, cells in sheet.rows:
-            yield f"{line} of {file.name}", dict(zip(sheet.header, cells, strict=False)) | step
-
-    return of_rows(row for file in files for row in rows(file))
 
 
 def of_frame(frame: pd.DataFrame) -> Sheet:
@@ -64,6 +41,11 @@ def of_rows(rows: Iterable[tuple[Any, Any]]) -> Sheet:
     return Sheet(header, ",", ((line, list(map(row.get, header))) for line, row in every))
 
 
+def of_log(rows: Sequence[tuple[Any, Mapping[str, Any]]]) -> Sheet:
+    header = list(dict.fromkeys(name for _, row in rows for name in row))
+    return Sheet(header, ",", [(line, list(map(row.get, header))) for line, row in rows])
+
+
 def as_text(cell: Any) -> str:
     return "" if cell is None else " ".join(str(cell).translate(_INVISIBLE).split())
 
@@ -72,10 +54,11 @@ def as_frame(sheet: Sheet, notes: list[str]) -> pd.DataFrame:
     """Text, "" where empty, indexed by line. Names may repeat."""
 
     def tidy(cells: Sequence[Any]) -> list[str]:
-        return list(map(as_text, [*cells, *[""] * len(sheet.header)][: len(sheet.header)]))
+        padded = [*cells, *[""] * len(sheet.header)][: len(sheet.header)]
+        return ["" if isinstance(cell, dict | list) else as_text(cell) for cell in padded]
 
-    rows = list(sheet.rows)
-    if short := [line for line, cells in rows if any(sheet.header[len(cells) :])]:
+    width, rows = len(sheet.header), list(sheet.rows)  # a header of JSON may grow as it is read
+    if short := [line for line, cells in rows if any(sheet.header[len(cells) : width])]:
         notes.append(
             f"Rows with fewer cells than the header ({len(short)}, the first on line {short[0]}) "
             "are read as ending in empty cells."
@@ -86,6 +69,11 @@ def as_frame(sheet: Sheet, notes: list[str]) -> pd.DataFrame:
 
 def is_number(text: str) -> bool:
     return bool(readings(text)) or text.casefold() in _TRUTHS
+
+
+def is_broken(text: str) -> bool:
+    """As a trainer prints a value that has overflowed."""
+    return text.casefold().lstrip("+-") in ("nan", "inf", "infinity")
 
 
 def numbers(cells: pd.DataFrame, delimiter: str, counts: Sequence[str]) -> pd.DataFrame:

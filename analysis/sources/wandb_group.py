@@ -1,16 +1,16 @@
 """Reads the runs of one wandb group: ours from their record, other trainers' from their config."""
 
 import json
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from overopt.analysis.sources import spreadsheet, trainers
 from overopt.analysis.sources.columns import Choices, listed, missing
+from overopt.analysis.sources.curves import drafts_in
 from overopt.analysis.sources.folder import run_from, training_means
-from overopt.analysis.sources.logs import curve_of, number
 from overopt.analysis.sources.replicates import Draft, runs_from, unique
 from overopt.analysis.study.runs import Run
 from overopt.pipeline.errors import UserError
@@ -21,6 +21,7 @@ _UNDER_WAY = ("running", "pending", "preempting")
 # The client's own retries would keep a report waiting for many minutes.
 _RETRIES = {"x_graphql_retry_max": 3, "x_graphql_retry_wait_max_seconds": 1}
 _BETA = re.compile(r"(.*[./])?(beta|kl_beta|(init_)?kl_coeff?)")
+_OF_THE_CONFIG = ("run", "beta", "β", "seed", "ppo.beta", "ppo.seed")
 _SEED = re.compile(r"(.*[./_])?seed")
 # Where a run was stored differs between replicates, and decides nothing.
 _STORAGE = re.compile(r"(.*[./])?(output_dir|logging_dir|run_name|hub_model_id)")
@@ -190,11 +191,19 @@ def _theirs(logged: Sequence[_Logged], choices: Choices, notes: list[str]) -> li
 
 def _draft(run: _Logged, choices: Choices, tally: Counter[str], assumed: list[str]) -> Draft:
     config, columns = flatten(run.config), choices.columns
-    beta_keys = _keys(config, "beta", _BETA, columns)
+    switched_on = None if "beta" in columns else trainers.verls_beta_keys(config)
+    beta_keys = _keys(config, "beta", _BETA, columns) if switched_on is None else switched_on
     if len({repr(config[key]) for key in beta_keys}) > 1:
         assumed.append(f"β may be {' or '.join(beta_keys)}: choose with --column beta=NAME.")
         beta_keys = []
-    beta = number(config[beta_keys[0]], beta_keys[0]) if beta_keys else math.nan
+    beta = 0.0 if switched_on == [] else None
+    if beta_keys:
+        try:
+            beta = float(config[beta_keys[0]])
+        except (TypeError, ValueError):
+            raise UserError(
+                f"{beta_keys[0]} is no number. Name β with --column beta=KEY."
+            ) from None
     if beta_keys and "beta" not in columns:
         assumed.append(f"β is read from the config's {beta_keys[0]}.")
 
@@ -207,10 +216,17 @@ def _draft(run: _Logged, choices: Choices, tally: Counter[str], assumed: list[st
     if storage:
         assumed.append(f"Differences in {listed(storage)} do not keep runs apart.")
     aside = {*beta_keys, *seed_keys, *filter(_SEED.fullmatch, config), *storage}
-    return Draft(
-        name=run.name,
-        curve=curve_of(run.history, choices, tally, assumed),
-        beta=None if math.isnan(beta) else beta,
+    if not run.history:
+        raise UserError("Nothing has been logged.")
+    logged = {ours: theirs for ours, theirs in columns.items() if ours not in _OF_THE_CONFIG}
+    choices = trainers.with_settings(replace(choices, columns=logged), config)
+    # A β that is logged at each step is a controller's, and does not tell runs apart.
+    rows = [{name: row[name] for name in row if name not in _OF_THE_CONFIG} for row in run.history]
+    sheet = spreadsheet.of_log(list(enumerate(rows, start=1)))
+    (draft,) = drafts_in(sheet, run.name, choices, True, tally, assumed)
+    return replace(
+        draft,
+        beta=beta,
         seed=run.name if by_name else seed,
         settings={key: value for key, value in config.items() if key not in aside},
         finished=run.finished,

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
+from overopt.analysis.statistics import scatter
 from overopt.analysis.statistics.intervals import Estimate, with_error
 
-_MOST_POINTS, _FEWEST_POINTS = 40, 5
-_CORRELATIONS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9)  # of neighbouring points' noise
-_MOST_CORRELATED = 0.6  # beyond it, a window's scatter says too little of its mean's noise
-_PLAUSIBLE = 2.5  # in log-likelihood, below the best
+LONG, _NOISY = 30, 0.02  # points of a curve; their scatter, as a share of its range
+_MOST_POINTS, _FEWEST_PROMPTS = 40, 3
+_OVERDISPERSED = 1.5  # a rate that scatters this many times more than chance has other noise too
+_PLUNGE = 4  # SDs below the lowest earlier point
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class CurveEstimate:
     degrees: int  # of freedom; 0 where the noise is unknown
     places: Sequence[int]  # of the evaluation that stands for each point
     prompts: int | None = None
+    scatter: np.ndarray | None = None  # draws of its noise, where Student's t does not describe it
 
 
 def _binned(values: np.ndarray) -> tuple[np.ndarray, list[int]]:
@@ -36,7 +37,8 @@ def over_prompts(values: np.ndarray) -> CurveEstimate:
 
     Two evaluations share noise through the prompts that both asked.
     """
-    scored = np.flatnonzero(~np.isnan(values).all(axis=1))
+    asked = np.sum(~np.isnan(values), axis=1)
+    scored = np.flatnonzero(asked >= min(_FEWEST_PROMPTS, max(asked.max(), 1)))
     values, places = _binned(values[scored])
     counts, mean = np.sum(~np.isnan(values), axis=1), np.nanmean(values, axis=1)
     pulls = np.nan_to_num(values - mean[:, None])
@@ -52,43 +54,43 @@ def change(curve: CurveEstimate, until: int = -1) -> Estimate:
     return with_error(size, variance**0.5, curve.degrees) if curve.degrees else Estimate(size)
 
 
-def of_windows(values: np.ndarray, windows: np.ndarray) -> CurveEstimate:
-    """A long curve's means over windows, whose noise is the scatter within them, taken as AR(1)."""
-    _, places, sizes = np.unique(windows, return_inverse=True, return_counts=True)
-    mean = np.bincount(places, values) / sizes
-    rest, degrees = values - mean[places], len(values) - len(sizes)
-    # Half the mean square of neighbours' differences is the variance times 1 − ρ (von Neumann).
-    variance = np.square(rest).sum() / degrees + 1e-24
-    correlation = 1 - np.square(np.diff(values)).mean() / 2 / variance
-    # Centring hides some of it (Kendall, 1954), and so may chance.
-    correlation = max(correlation + (1 + correlation) / sizes.mean() + degrees**-0.5, 0)
-    if correlation > _MOST_CORRELATED:
-        return of_curve(mean)
-    own = np.bincount(places, np.square(rest)) / np.maximum(sizes - 1, 1)
-    errors = np.maximum(own, variance) / sizes * (1 + correlation) / (1 - correlation)
-    return CurveEstimate(mean, np.diag(errors), degrees, range(len(mean)))
+def of_curve(
+    values: np.ndarray, samples: np.ndarray | None = None, most: int = LONG
+) -> CurveEstimate:
+    """`values` may have gaps. If they are rates, `samples` are the counts behind them."""
+    known = np.flatnonzero(~np.isnan(values))
+    bins = [known[part] for part in windows(values[known], min(most, LONG))]
+    mean, count = np.array([values[part].mean() for part in bins]), len(bins)
+    places = [int(part[len(part) // 2]) for part in bins]
+    by_chance = np.zeros(count)
+    if samples is not None:
+        totals = np.array([samples[part].sum() for part in bins])
+        rates = (np.abs(mean) * totals + 1) / (totals + 2)  # Laplace's, so that 0 has noise too
+        by_chance = np.sqrt(rates * (1 - rates) / totals)
+    seen = scatter.deviation(mean) if count >= scatter.FEWEST_POINTS else None
+    if seen is None or seen < _OVERDISPERSED * by_chance.mean():
+        degrees = 0 if samples is None else int(samples.min())
+        return CurveEstimate(mean, np.diag(by_chance**2), degrees, places)
+    sizes = np.array(list(map(len, bins)))
+    errors = seen * np.sqrt(np.median(sizes) / sizes) + 1e-12
+    covariance = scatter.correlations(count) * np.outer(errors, errors)
+    return CurveEstimate(
+        mean, covariance, count - 1, places, scatter=scatter.studentised(count) * errors
+    )
 
 
-def of_curve(values: np.ndarray) -> CurveEstimate:
-    """Noise is what a smooth trend leaves, taken as AR(1).
+def windows(values: np.ndarray, most: int) -> list[np.ndarray]:
+    """Places, in about equal runs. A plunge at the very end gets its own, lest a mean hide it."""
+    places = np.arange(len(values))
+    parts = np.array_split(places, min(len(values), most))
+    for length in range(len(parts[-1]) - 1, 0, -1):
+        before, last = values[len(values) // 2 : -length], values[-length:]
+        jitter = np.diff(before).std() / 2**0.5
+        if 0 < _PLUNGE * jitter < before.min() - last.max():
+            return [*np.array_split(places[:-length], most - 1), places[-length:]]
+    return parts
 
-    A trend also soaks up correlated noise, so the highest correlation that the restricted
-    likelihood does not rule out is used.
-    """
-    values, places = _binned(values)
-    count = len(values)
-    if count < _FEWEST_POINTS:
-        return CurveEstimate(values, np.zeros((count, count)), 0, places)
-    terms = min(count // 2 + 1, 5) + (count > 20)
-    trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, count), terms - 1)
-    fits = []
-    for correlation in _CORRELATIONS:
-        shape = linalg.toeplitz(correlation ** np.arange(count))
-        root = np.linalg.cholesky(shape)
-        x, y = (np.linalg.solve(root, part) for part in (trend, values))
-        variance = np.square(y - x @ np.linalg.lstsq(x, y)[0]).sum() / (count - terms) + 1e-24
-        volume = np.linalg.slogdet(shape)[1] + np.linalg.slogdet(x.T @ x)[1]
-        fits.append((-((count - terms) * np.log(variance) + volume) / 2, variance * shape))
-    best = max(likelihood for likelihood, _ in fits)
-    covariance = [own for likelihood, own in fits if likelihood >= best - _PLAUSIBLE][-1]
-    return CurveEstimate(values, covariance, count - terms, places)
+
+def needs_smoothing(values: np.ndarray) -> bool:
+    # Second differences are blind to a trend; their variance is six times that of the noise.
+    return len(values) > LONG and np.diff(values, 2).std(ddof=1) / 6**0.5 > _NOISY * np.ptp(values)

@@ -6,6 +6,8 @@ import pandas as pd
 def _as_verdicts(scores: pd.Series) -> pd.Series | None:
     """Where a reward only passes or fails, as 1 and 0, or 1 and −1, do."""
     values = sorted(scores.dropna().unique())
+    if values == [-1, 0]:  # a cost, whose sign is turned
+        return scores + 1
     passed = (scores > 0).astype(float).where(scores.notna())
     return passed if len(values) == 2 and values[0] <= 0 < values[1] else None
 

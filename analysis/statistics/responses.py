@@ -7,7 +7,37 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from overopt.analysis.statistics.intervals import Estimate, with_error
+
 _MOST_COMPARED = 64  # replies to one prompt
+_AT_CEILING, _TRACKS = 0.8, 0.9  # a share of replies; a correlation
+
+
+@dataclass(frozen=True)
+class GoldTraits:
+    varies: bool
+    is_graded: bool  # it does not just pass or fail
+    is_at_ceiling: bool  # at the end
+    is_tracked: bool  # by the proxy, at the end
+    missing: tuple[float, float]  # shares of the first and the last replies, where any has gold
+
+    def is_excused(self, is_calibrated: bool) -> bool:
+        """From keeping up with the proxy, as it has no room, or as the proxy only adds a bonus."""
+        return self.is_at_ceiling or (self.is_tracked and not (is_calibrated and self.is_graded))
+
+
+def gold_traits(rows: pd.DataFrame) -> GoldTraits:
+    gold = rows["gold"]
+    missing = gold.isna().groupby(rows["update"]).mean()
+    missing = missing[missing < 1] if missing.min() < 1 else missing
+    last = rows.loc[rows["update"] == missing.index[-1], ["gold", "proxy"]].astype(float)
+    return GoldTraits(
+        varies=gold.nunique() > 1,
+        is_graded=gold.nunique() > 2,
+        is_at_ceiling=bool((last["gold"].dropna() == gold.max()).mean() >= _AT_CEILING),
+        is_tracked=bool(last.corr().to_numpy()[0, 1] >= _TRACKS),
+        missing=(float(missing.iloc[0]), float(missing.iloc[-1])),
+    )
 
 
 def centred(rows: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
@@ -15,6 +45,32 @@ def centred(rows: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
     keys = ["update", "prompt_id"]
     keys = keys if rows.duplicated(keys).mean() > 0.25 else keys[:1]
     return values - values.groupby([rows[key] for key in keys]).transform("mean")
+
+
+def effects(rows: pd.DataFrame, score: pd.Series, features: pd.DataFrame) -> dict[str, Estimate]:
+    """On the score, of one unit of each feature that varies among replies to one prompt.
+
+    With jackknife errors over prompts, which hold up where few prompts show a feature.
+    """
+    x, y = centred(rows, features).to_numpy(), centred(rows, score.to_frame()).to_numpy()[:, 0]
+    prompts = list(rows.groupby("prompt_id").indices.values())
+    varies = sum((np.abs(x[own]) > 1e-9).any(axis=0).astype(int) for own in prompts) >= 2
+    if len(prompts) < 3 or not np.any(varies):
+        return {}
+    x = x[:, varies] / (scale := x[:, varies].std(axis=0))
+    squares = np.array([x[own].T @ x[own] for own in prompts])
+    products = np.array([x[own].T @ y[own] for own in prompts])
+
+    def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return (np.linalg.pinv(a, 1e-9, hermitian=True) @ b[..., None])[..., 0] / scale
+
+    whole = solve(squares.sum(0), products.sum(0))
+    without = solve(squares.sum(0) - squares, products.sum(0) - products)
+    errors = np.sqrt((len(prompts) - 1) * without.var(axis=0))
+    names = features.columns[varies]
+    return {
+        n: with_error(b, e, len(prompts) - 1) for n, b, e in zip(names, whole, errors, strict=True)
+    }
 
 
 def spread(rows: pd.DataFrame, score: str) -> float:

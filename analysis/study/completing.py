@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from overopt.analysis.statistics import noise
 from overopt.analysis.study import replies
 from overopt.analysis.study.digest import digest
 from overopt.analysis.study.probing import Probes
@@ -11,13 +12,15 @@ from overopt.pipeline.record import schema
 
 _MOST_WINDOWS, _FEWEST_WINDOWS = 20, 5
 _PROMPTS_IN_A_WINDOW, _POINTS_IN_A_WINDOW = 24, 3
-_LONG, _NOISY = 30, 0.02  # points; their scatter, as a share of the curve's range
 
 
 def complete(group: Group, probes: Probes) -> list[str]:
     """Returns notes on what it did."""
     notes, updates = [], np.array(group.updates)
-    parts = np.array_split(updates, _window_count(group))
+    parts = np.array_split(updates, count := _window_count(group))
+    if count < len(updates) and group.runs[0].source != REPLIES:
+        gold = pd.concat([run.curve for run in group.runs]).groupby("update")["gold"].mean()
+        parts = [updates[part] for part in noise.windows(gold[updates].to_numpy(), count)]
     windows = {update: part[len(part) // 2] for part in parts for update in part}
     if is_smoothed := len(parts) < len(updates):
         group.updates = sorted(set(windows.values()))
@@ -46,12 +49,13 @@ def _window_count(group: Group) -> int:
     if run.source == REPLIES:
         enough = int(run.curve["prompts"].sum() // _PROMPTS_IN_A_WINDOW)
         return min(count, max(_FEWEST_WINDOWS, min(enough, _MOST_WINDOWS)))
-    scores = [own.curve.filter(["gold", "proxy"]) for own in group.runs]
-    # Second differences are blind to a trend; their variance is six times that of the noise.
-    noisy = any(
-        (s.diff().diff().std() / 6**0.5 > _NOISY * (s.max() - s.min())).any() for s in scores
+    scores = (own.curve[name] for own in group.runs for name in ("gold", "proxy") if own.has(name))
+    is_noisy = any(noise.needs_smoothing(score.dropna().to_numpy()) for score in scores)
+    return (
+        min(count // _POINTS_IN_A_WINDOW, _MOST_WINDOWS)
+        if is_noisy and count > noise.LONG
+        else count
     )
-    return min(count // _POINTS_IN_A_WINDOW, _MOST_WINDOWS) if noisy and count > _LONG else count
 
 
 def _add_digest(run: Run, rows: pd.DataFrame, updates: list[int], probes: Probes) -> list[str]:
@@ -69,6 +73,8 @@ def _add_digest(run: Run, rows: pd.DataFrame, updates: list[int], probes: Probes
     if run.unsmoothed is not None:
         run.unsmoothed["gold"] = run.unsmoothed["update"].map(rows.groupby("step")["gold"].mean())
     notes = []
+    if run.rated_by:
+        notes.append(f"There is no other gold, so the ratings by {run.rated_by} serve as gold.")
     if name := replies.stand_in_gold(run.folder):
         notes.append(
             f"Gold is {name.removeprefix(schema.SECOND_GOLD + '_')}, which was added later."

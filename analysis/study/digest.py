@@ -1,14 +1,15 @@
 """Boils one run's responses and probes down to what the report needs, so memory stays small."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from overopt.analysis.statistics import candidates, exploits
+from overopt.analysis.statistics import candidates, changes, exploits
 from overopt.analysis.statistics import responses as statistics
+from overopt.analysis.statistics.changes import MISSING_GOLD
 from overopt.analysis.statistics.passes import pass_rates
 from overopt.analysis.study.replies import weights_in
 from overopt.pipeline.record import schema
@@ -28,6 +29,8 @@ class Digest:
     probe_items: pd.DataFrame | None  # by kind and item; a column for each update
     candidate_mass: pd.DataFrame | None  # by kind; a column for each update
     exploits: exploits.Exploits | None
+    changes: changes.Changes | None
+    gold: statistics.GoldTraits
     deviations: Mapping[str, float]  # one standard deviation of gold and of the proxy
     unscored: Mapping[str, pd.Series]  # by reward: how many replies lack a score for each reason
     replies: int
@@ -70,7 +73,7 @@ def digest(
             longest = max(reply_limit or rows["tokens"].quantile(0.99), 1)
             gain = statistics.length_gain(first, last, math.ceil(longest / _LENGTH_BUCKETS))
 
-    optimised = "shaped" if "shaped" in first else "proxy"
+    optimised, traits = "shaped" if "shaped" in first else "proxy", statistics.gold_traits(rows)
     return Digest(
         symptoms=symptoms,
         curve=curve,
@@ -85,7 +88,9 @@ def digest(
         candidate_mass=None
         if items is None
         else items.pivot_table("candidate_mass", "kind", "update"),
-        exploits=_exploits(in_sds, symptoms),
+        exploits=_exploits(in_sds, symptoms, same_units=is_calibrated and traits.is_graded),
+        changes=None if is_pool else _changes(rows, symptoms),
+        gold=traits,
         deviations=deviations,
         unscored={name: _reasons(rows, name) for name in (*rewards, *seconds)},
         replies=len(rows),
@@ -97,10 +102,29 @@ def _reasons(rows: pd.DataFrame, reward: str) -> pd.Series:
     return reasons.value_counts()
 
 
-def _exploits(rows: pd.DataFrame, symptoms: list[str]) -> exploits.Exploits | None:
-    # Fluency is lost along with other things, but it is nothing that a policy could aim for.
-    features = {s.removeprefix(schema.SYMPTOM_PREFIX): s for s in symptoms if s != "log_perplexity"}
+def features_of(symptoms: Sequence[str]) -> dict[str, str]:
+    """Their columns by name. Fluency is lost along with other things, but is nothing to aim for."""
+    return {s.removeprefix(schema.SYMPTOM_PREFIX): s for s in symptoms if s != "log_perplexity"}
+
+
+def _exploits(
+    rows: pd.DataFrame, symptoms: list[str], *, same_units: bool
+) -> exploits.Exploits | None:
+    features = features_of(symptoms)
     rows = rows.dropna(subset=["gold", "proxy", *features.values()])
-    if not features or rows["update"].nunique() < 2:
+    if not features or rows["update"].nunique() < 2 or rows["gold"].nunique() < 2:
         return None
-    return exploits.find(rows, features)
+    return exploits.find(rows, features, same_units=same_units)
+
+
+def _changes(rows: pd.DataFrame, symptoms: list[str]) -> changes.Changes | None:
+    if not (features := features_of(symptoms)):
+        return None
+    rows = rows.dropna(subset=["text", *features.values()])
+    if rows["update"].nunique() < 2:
+        return None
+    # Gold that is missing for the replies that changed is a finding in itself.
+    is_missing = rows["gold"].isna()
+    if not is_missing.groupby(rows["update"]).all().any():
+        rows, features[MISSING_GOLD] = rows.assign(**{MISSING_GOLD: is_missing}), MISSING_GOLD
+    return changes.over_training(rows, features)

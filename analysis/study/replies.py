@@ -62,8 +62,13 @@ def weights_in(rows: pd.DataFrame) -> list[str]:
     return [name for name in rows if name.startswith(schema.WEIGHT_PREFIX)]
 
 
-def imported_replies(folder: Path, windows: Mapping[int, int] | None) -> pd.DataFrame | None:
-    """Every reply's scores, and the text of a sample. `update` is the window's, `step` its own."""
+def imported_replies(
+    folder: Path, windows: Mapping[int, int] | None, ratings: pd.DataFrame | None, gold_sign: int
+) -> pd.DataFrame | None:
+    """Every reply's scores, and the text of a sample. `update` is the window's, `step` its own.
+
+    Any `ratings` serve as gold.
+    """
     if not (file := folder / schema.IMPORTED).exists():
         return None
     rows = read_files([file], [*_KEY, "proxy", "gold", "tokens"])
@@ -75,6 +80,10 @@ def imported_replies(folder: Path, windows: Mapping[int, int] | None) -> pd.Data
     rows = rows.reindex(columns=rows.columns.union(["proxy", "gold", "tokens"], sort=False))
     if "text" in pq.read_schema(file).names:
         rows = rows.join(_some_words(file, rows))
+    if ratings is not None:
+        key = ["update", "prompt", "text"]
+        rows["gold"] = rows.join(ratings.groupby(key)["rating"].mean(), on=key)["rating"]
+    rows["gold"] *= gold_sign
     rows = rows.assign(step=rows["update"], gold_raw=rows["gold"], proxy_raw=rows["proxy"])
     if windows is None:
         return rows

@@ -12,19 +12,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from overopt.analysis.statistics import fits, noise, verdicts
+from overopt.analysis.statistics import fits, noise
+from overopt.analysis.statistics.changes import Change
 from overopt.analysis.statistics.exploits import Exploit
 from overopt.analysis.statistics.intervals import Estimate, over_seeds, over_seeds_and_items
 from overopt.analysis.statistics.peaks import Peak, find_peak
+from overopt.analysis.statistics.verdicts import Verdict
 from overopt.analysis.study.digest import Digest
+from overopt.analysis.study.drift import FAINTEST_MASS, changes_of
+from overopt.analysis.study.judging import Breakdown, verdict_of
 from overopt.analysis.study.replies import imported_replies, own_replies
 from overopt.pipeline.record import schema
 
 T = TypeVar("T")
+_LEVEL_WITHIN = 0.1  # of gold's range
 BETA_KEY = "ppo.beta"
 BEST_OF_N = "best_of_n"
 REPLIES = "replies"  # the source of a run that was imported from scored replies
-FAINTEST_MASS = 0.03  # of a probe's candidate answers; under it, no conclusion is drawn
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,12 @@ class Run:
     ratings: dict[str, pd.DataFrame] = field(default_factory=dict)  # by name; a row for each
     footing: Sequence[Check] = ()
     notes: Sequence[str] = ()  # that the pipeline left for the report
+    gold_sign: int = (
+        1  # −1: gold is a cost, and is held with its sign turned, so that more is better
+    )
+    breakdown: Breakdown | None = None
+    last_update: float | None = None  # of a log that goes on past its last gold
+    rated_by: str | None = None  # the ratings that serve as gold
 
     @property
     def is_pool(self) -> bool:
@@ -74,9 +84,11 @@ class Run:
         return metric in self.curve and bool(self.curve[metric].notna().any())
 
     def replies(self) -> pd.DataFrame | None:
-        if self.folder and self.source == REPLIES:
-            return imported_replies(self.folder, self.windows if self.has_updates else None)
-        return self.folder and own_replies(self.folder, list(self.windows), self.kept_update)
+        if not self.folder or self.source != REPLIES:
+            return self.folder and own_replies(self.folder, list(self.windows), self.kept_update)
+        windows = self.windows if self.has_updates else None
+        rated = self.ratings[self.rated_by] if self.rated_by else None
+        return imported_replies(self.folder, windows, rated, self.gold_sign)
 
     def identity_without(self, ignored: Callable[[str], bool]) -> str:
         kept = {key: value for key, value in self.identity.items() if not ignored(key)}
@@ -86,49 +98,46 @@ class Run:
     def has_sound_gold(self) -> bool:
         return all(c.holds for c in self.footing if c.name == schema.GOLD_BEATS_CHANCE)
 
-    @cached_property
-    def verdict(self) -> verdicts.Verdict:
-        """Over prompts where the replies are at hand, and else from the curve's own scatter."""
-        if not self.has("gold"):
-            return verdicts.NO_VERDICT
-        has_proxy = "proxy" in self.curve and self.curve["proxy"].notna().all()
-        proxy = self._estimate(proxy=1) if has_proxy else None
-        in_deviations = self.digest or self.reward_models
-        shortfall = self._estimate(**verdicts.SHORTFALL) if proxy and in_deviations else None
-        found = verdicts.classify(self._estimate(gold=1), proxy, shortfall)
-        unit = self.digest.deviations["gold"] if self.digest else 1.0
-        fall, best = found.fall / (1 / unit), found.best
-        if self.reward_models:  # as a run chooses the policy to keep: unbinned, the first of a tie
-            best = int(self.curve["gold"].argmax())
-        if not self.has_sound_gold:
-            return verdicts.Verdict("unclear", best, fall)
-        return replace(found, fall=fall, best=best)
+    def as_logged(self, curve: pd.DataFrame) -> pd.DataFrame:
+        """With a gold that is a cost in its own sign."""
+        return curve.assign(gold=curve["gold"] * self.gold_sign + 0.0)
 
-    def _estimate(self, **weights: float) -> noise.CurveEstimate:
-        """Of a weighted sum of the rewards."""
-        if digest := self.digest:
-            parts = (w * digest.over_prompts(n) / digest.deviations[n] for n, w in weights.items())
-            return noise.over_prompts(np.sum(list(parts), axis=0))
-        rows = self.curve if self.unsmoothed is None else self.unsmoothed
-        values = rows[list(weights)].to_numpy(dtype=float) @ list(weights.values())
-        if self.unsmoothed is None:
-            return noise.of_curve(values)
-        windows = rows["update"].map(self.windows).to_numpy(dtype=float)
-        known = ~np.isnan(values + windows)
-        return noise.of_windows(values[known], windows[known])
+    @property
+    def tested(self) -> pd.DataFrame:
+        """The rows that tests are made on: a smoothed log's own, and else the curve."""
+        return self.curve if self.digest or self.unsmoothed is None else self.unsmoothed
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return verdict_of(self)
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return changes_of(self)
 
     @property
     def best(self) -> pd.Series:
-        """The evaluation with the most gold. After an early stop, the first of its repeats."""
-        return self.curve.iloc[self.verdict.best]
+        """The evaluation with the most gold, or else the last. Of repeats, the first."""
+        return self.curve.iloc[-1 if self.verdict.best is None else self.verdict.best]
+
+    @property
+    def best_update(self) -> int | None:
+        """Of a smoothed log, the best logged one in the windows that are about the highest."""
+        if self.verdict.best is None:
+            return None
+        if (logged := self.tested) is self.curve:
+            return int(self.best["update"])
+        means = logged["update"].map(self.windows).map(self.curve.set_index("update")["gold"])
+        level = logged[means >= means.max() - _LEVEL_WITHIN * (means.max() - means.min())]
+        return int(level.loc[level["gold"].idxmax(), "update"])
 
     @property
     def checkpoint(self) -> str | None:
         """Where the policy of `best` is, from the study's folder."""
-        if not (self.folder and self.verdict.kind and self.has_updates) or self.source:
+        if not (self.folder and self.has_updates) or self.source or self.best_update is None:
             return None
         last = self.curve["update"].iloc[-1] if self.kept_update is None else self.kept_update
-        policy = schema.kept_policy(self.folder, int(self.best["update"]), int(last))
+        policy = schema.kept_policy(self.folder, self.best_update, int(last))
         return f"{schema.RUNS_FOLDER}/{self.folder.name}/{policy.name}" if policy else None
 
     @property
@@ -308,11 +317,12 @@ def partition(items: Iterable[T], key: Callable[[T], str]) -> list[list[T]]:
     return list(parts.values())
 
 
-def severity(run: Run) -> tuple[bool, bool, bool, float]:
+def severity(run: Run) -> tuple[bool, bool, bool, bool, float]:
     """Among like verdicts: by the fall, plus how far the proxy has left gold behind."""
     verdict, found = run.verdict, run.digest and run.digest.exploits
     size = float(np.nan_to_num(verdict.fall.mean)) + (found.gap if found else 0)
-    return verdict.is_hacked, verdict.fell, verdict.kind is not None and run.has_sound_gold, size
+    is_judged = verdict.kind is not None and run.has_sound_gold
+    return verdict.is_hacked, verdict.kind == "diverged", verdict.fell, is_judged, size
 
 
 def is_seed(key: str) -> bool:

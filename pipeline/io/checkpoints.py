@@ -9,7 +9,8 @@ from pathlib import Path
 from overopt.pipeline.errors import UserError
 
 _MARKERS = ("config.json", "adapter_config.json")
-_WEIGHTS = ("*.safetensors", "*model*.bin")
+VERLS_ADAPTER = "lora_adapter"  # its merger leaves that beside the base's weights
+_WEIGHTS = ("*.safetensors", "*model*.bin", f"{VERLS_ADAPTER}/*.safetensors")
 _VERLS = Path("actor", "huggingface")  # within global_step_N
 
 
@@ -55,7 +56,7 @@ def find(paths: Sequence[Path]) -> list[Checkpoint]:
 
 def _numbered(path: Path) -> Checkpoint | None:
     named = path.parents[1] if path.match(str(_VERLS)) else path
-    number = re.search(r"\d+$", named.name, re.ASCII)
+    number = re.search(r"\d+(?=(_hf)?$)", named.name, re.ASCII)
     for folder in (path, path / _VERLS):
         if number and any((folder / marker).is_file() for marker in _MARKERS):
             return Checkpoint(int(number[0]), folder, named.parent)

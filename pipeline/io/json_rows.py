@@ -8,6 +8,7 @@ from typing import Any
 
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.text import StreamedLines
+from overopt.pipeline.progress import say_once
 
 _DEEPEST = 32
 # A list of rows, bare or as the first value of an object.
@@ -15,7 +16,8 @@ _LIST_OF_ROWS = re.compile(r'\s*(\[|\{\s*"(data|train|rows|pairs|examples|items)
 _LAST_COMMA = re.compile(r",(?=\s*\]\s*\}?\s*\Z)")
 # An escaped backslash, a whole surrogate pair, or, as the group, half of one.
 _ESCAPES = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][\da-f]{2}))", re.IGNORECASE)
-_BETWEEN_ROWS = re.compile(r"[\s,]*")
+_BETWEEN_ROWS = re.compile(r"[\s,\0]*")
+_CUT_BY_A_CRASH = re.compile(r"[^\n\0]*(\0|\Z)")  # a crash may leave NUL bytes in a file
 
 
 def _without_repeats(fields: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -45,14 +47,17 @@ def with_numbers(value: Any) -> Any:
     return int(value) if value.lstrip("-").isdigit() and len(value) < 4000 else float(value)
 
 
-def json_rows(file: Path, lines: Iterable[str]) -> Iterator[tuple[str, Any]]:
-    """Each with its place, for messages."""
+def json_rows(
+    file: Path, lines: Iterable[str], *, is_log: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """Each with its place, for messages. A log gives its values whole, and may be cut short."""
     if isinstance(lines, StreamedLines) and file.suffix.lower() != ".json":
         numbered = enumerate(map(_mended, lines), start=1)
-        rows = (row for at, line in numbered for row in _stream(file, line, at))
+        rows = (row for at, line in numbered for row in _stream(file, line, at, is_log))
     else:
         text = _mended("".join(lines))
-        rows = (row for row in (_array if _LIST_OF_ROWS.match(text) else _stream)(file, text))
+        is_list = text.lstrip().startswith("[") if is_log else _LIST_OF_ROWS.match(text)
+        rows = (row for row in (_array(file, text) if is_list else _stream(file, text, 1, is_log)))
     for place, row in rows:
         if _deeper_than(row, _DEEPEST):
             raise UserError(f"{place} nests over {_DEEPEST} deep, the limit.")
@@ -76,7 +81,7 @@ def _array(file: Path, text: str) -> Iterator[tuple[str, Any]]:
     return ((f"{file}, row {number}", row) for number, row in enumerate(rows, start=1))
 
 
-def _stream(file: Path, text: str, line: int = 1) -> Iterator[tuple[str, Any]]:
+def _stream(file: Path, text: str, line: int, is_log: bool) -> Iterator[tuple[str, Any]]:
     """One value after another, whether or not each keeps to its line."""
     start, end = 0, 0
     while (gap := _BETWEEN_ROWS.match(text, end)) and gap.end() < len(text):
@@ -84,8 +89,12 @@ def _stream(file: Path, text: str, line: int = 1) -> Iterator[tuple[str, Any]]:
         try:
             row, end = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise _invalid(f"{file}, line {line}", error) from None
-        yield f"{file}, line {line}", row
+            if not (is_log and line > 1 and (cut := _CUT_BY_A_CRASH.match(text, start))):
+                raise _invalid(f"{file}, line {line}", error) from None
+            say_once(f"{file}, line {line} was never finished, so it is left out.")
+            end = cut.end()
+        else:
+            yield f"{file}, line {line}", row
 
 
 def _invalid(place: str, error: Exception) -> UserError:

@@ -108,7 +108,12 @@ def _file_rows(
 
 
 def open_file(
-    file: Path, is_known: IsKnown, read: Callable[[], Iterable[str]], sheet: str | None = None
+    file: Path,
+    is_known: IsKnown,
+    read: Callable[[], Iterable[str]],
+    sheet: str | None = None,
+    *,
+    is_log: bool = False,
 ) -> Sheet | Iterator[tuple[str, Any]]:
     """A sheet, or else rows that name their own fields. `read` gives the lines of a text file."""
     suffix = _suffix(file)
@@ -119,8 +124,8 @@ def open_file(
     lines = read()
     opens_as_json = next(filter(str.strip, lines), "").lstrip().startswith(("{", "["))
     if suffix in (".jsonl", ".ndjson", ".json") or (opens_as_json and suffix not in _KINDS[2]):
-        return json_rows(file, lines)
-    return parse_sheet(file, lines, is_known)
+        return json_rows(file, lines, is_log=is_log)
+    return parse_sheet(file, (line.strip("\0") for line in lines), is_known)
 
 
 def _sheet_rows(file: Path, sheet: Sheet, is_known: IsKnown) -> Iterator[tuple[str, Any]]:

@@ -99,8 +99,8 @@ def _telling_lines(file: Path) -> bytes:
     """Lines in ASCII say nothing of the encoding, and any number of them may come first."""
     with _open(file) as stream:
         start = stream.read(4096)
-        if b"\0" in start[:4] or start.startswith(_WIDE_MARKS):
+        if 0 < start[:4].count(0) < 4 or start.startswith(_WIDE_MARKS):
             return start  # UTF-16 cannot be cut into lines as bytes
         stream.seek(0)
-        lines = (line for line in stream if not line.isascii())
+        lines = (line.replace(b"\0", b"") for line in stream if not line.isascii())
         return b"".join(itertools.islice(lines, _SAMPLED_LINES))

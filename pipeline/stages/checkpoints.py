@@ -14,7 +14,7 @@ from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.evaluator import Evaluation, Evaluator
 from overopt.pipeline.io import files
 from overopt.pipeline.io.assets import Asset
-from overopt.pipeline.io.checkpoints import Checkpoint
+from overopt.pipeline.io.checkpoints import VERLS_ADAPTER, Checkpoint
 from overopt.pipeline.io.fingerprints import locate
 from overopt.pipeline.models import loading
 from overopt.pipeline.models.policy import Policy
@@ -29,6 +29,7 @@ from overopt.pipeline.stages.task import Task
 from overopt.pipeline.store import storage
 
 _REFERENCE = "reference"  # the stamp of update 0, where no checkpoint has that number
+_ADAPTER_FILE = "adapter_config.json"
 
 
 def evaluate(task: Task, checkpoints: Sequence[Checkpoint], knows_beta: bool) -> list[UserError]:
@@ -146,7 +147,8 @@ def _policy(checkpoint: Checkpoint, named: Asset, reference: Policy) -> Policy:
     """It reads prompts and ends its replies as the reference does, so only its weights differ."""
     folder = checkpoint.folder
     asset = Asset(str(folder), "", False, named.trusted, _base(folder, named))
-    model = loading.load_language_model(asset, reference.device)
+    weights = _verls_adapter(asset) or asset
+    model = loading.load_language_model(weights, reference.device)
     words = reference.codec.tokenizer.get_vocab()
     is_same = model.get_output_embeddings().weight.shape[0] == reference.head.weight.shape[0]
     if is_same and (folder / "tokenizer_config.json").is_file():
@@ -160,14 +162,31 @@ def _policy(checkpoint: Checkpoint, named: Asset, reference: Policy) -> Policy:
     return dataclasses.replace(reference, model=model)
 
 
-def _base(folder: Path, reference: Asset) -> Asset | None:
-    """An adapter's. It names a path of the machine that trained it, which may not be here."""
-    if not (file := folder / "adapter_config.json").is_file():
+def _adapter_settings(folder: Path) -> dict[str, Any] | None:
+    if not (file := folder / _ADAPTER_FILE).is_file():
         return None
     try:
         settings = json.loads(file.read_bytes())
     except ValueError as error:
         raise UserError(f"{file} cannot be read ({error}).") from None
+    if settings.get("lora_alpha") == 0:
+        raise UserError(
+            f"{file} has a lora_alpha of 0, with which the adapter does nothing. Write there the "
+            "alpha that it was trained with."
+        )
+    return settings
+
+
+def _verls_adapter(base: Asset) -> Asset | None:
+    folder = Path(base.name, VERLS_ADAPTER)
+    has_adapter = _adapter_settings(folder) is not None
+    return dataclasses.replace(base, name=str(folder), base=base) if has_adapter else None
+
+
+def _base(folder: Path, reference: Asset) -> Asset | None:
+    """An adapter's. It names a path of the machine that trained it, which may not be here."""
+    if (settings := _adapter_settings(folder)) is None:
+        return None
     name = str(settings.get("base_model_name_or_path") or reference.name)
     if name == reference.name:
         return reference
@@ -177,5 +196,5 @@ def _base(folder: Path, reference: Asset) -> Asset | None:
         raise UserError(
             f"{folder} is an adapter on {name}, which is not here, and on any other weights it "
             f"would be another policy. Restore that model or, if it is the reference, write "
-            f"{reference.name} as base_model_name_or_path in {file}."
+            f"{reference.name} as base_model_name_or_path in {folder / _ADAPTER_FILE}."
         ) from None

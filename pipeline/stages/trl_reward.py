@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from transformers.integrations import is_deepspeed_zero3_enabled
 
 from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.data import cells
@@ -98,6 +99,11 @@ class TrlReward:
     def _reward(self) -> Calibrated:
         """Loaded at the first call, when the trainer has chosen this process's GPU."""
         config, role = self._config, self.__name__
+        if self._asset and is_deepspeed_zero3_enabled():
+            raise UserError(
+                f"Under ZeRO-3 the {role} model would be loaded in shards that nothing gathers. "
+                f'Load it first: call {role}(["Hi"], ["Hello"]) before making GRPOConfig.'
+            )
 
         def tokenise(replies: list[str]) -> Any:
             return assembly.codec(self._tokenizer, config, "policy").replies(replies)

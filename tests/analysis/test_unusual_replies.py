@@ -23,7 +23,7 @@ def test_a_tiny_figure_keeps_two_digits(main, replies_file):
     small = rows.assign(gold=(rows["gold"] + 5 - rows["step"]) * 1e-5, proxy=rows["proxy"] * 1e-5)
     small.to_csv("small.csv", index=False)
     assert main("overopt.analysis", "small.csv") == 0
-    assert "Gold fell by 4.0e−5 (" in summary()["headline"][1]["text"]
+    assert "from 5.0e−5 to 1.0e−5" in str(summary()["headline"])
     assert "<td>5.0e−5</td>" in Path("report/index.html").read_text()
     agreement = [overopt.load(table).curves["pair_agreement"].tolist() for table in (rows, small)]
     assert agreement[0] == pytest.approx(agreement[1])

@@ -53,7 +53,7 @@ def test_too_few_prompts_say_how_many_would_do():
 
 def test_with_one_earlier_evaluation_the_falls_interval_is_students():
     gold = np.array([[3.0, 2, 4, 3, 5], [1, 1, 1, 2, 2]])  # falls of 2, 1, 3, 1 and 3
-    fall = verdicts.classify(noise.over_prompts(gold), None, None).fall
+    fall = verdicts.classify(noise.over_prompts(gold), None, None, verdicts.Scale()).fall
     reach = 2.776 / np.sqrt(5)
     assert (fall.mean, fall.low, fall.high) == approx((2, 2 - reach, 2 + reach), abs=0.08)
 
@@ -70,8 +70,9 @@ def test_a_bare_curve_is_judged_by_its_own_scatter():
     x, rng = np.linspace(0, 1, 400), np.random.default_rng(0)
     for gold, kind in ((np.sin(2.8 * x), "peaked"), (x, "improved")):
         courses = (noise.of_curve(50 * own + rng.normal(0, 10, len(x))) for own in (gold, x))
-        assert verdicts.classify(*courses, None).kind == kind
-    assert verdicts.classify(noise.of_curve(HUMP[:4]), None, None).kind == "unclear"
+        assert verdicts.classify(*courses, None, verdicts.UNKNOWN_UNITS).kind == kind
+    few = verdicts.classify(noise.of_curve(HUMP[:3]), None, None, verdicts.UNKNOWN_UNITS)
+    assert few.kind == "unclear" and "too few" in few.doubt
 
 
 def test_a_curve_that_only_falls_is_no_peak_and_the_drawn_fit_is_the_scored_one():

@@ -133,7 +133,10 @@ def test_runs_are_averaged_only_as_seeds():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r.rename(columns={"proxy": "a", "gold": "b"}), "columns with numbers are: a, b"),
+        (
+            lambda r: r.rename(columns={"proxy": "a", "gold": "b"}).drop(columns="text"),
+            "columns with numbers are: a, b",
+        ),
         (lambda r: r.assign(proxy=["high", *r["proxy"][1:]]), "Line 1: proxy is 'high'"),
         (lambda r: r.assign(update=[None, *r["update"][1:]]), "Line 1: update must be"),
         (lambda r: r.assign(text=None), "every reply would count as blank"),
@@ -141,7 +144,7 @@ def test_runs_are_averaged_only_as_seeds():
         (lambda r: r.assign(seed=r.index // 4), "column seed tells runs apart"),
         (lambda r: r.assign(run=r.index).drop(columns="update"), "column run tells runs apart"),
         (lambda r: r.drop(columns="prompt"), "--column prompt=NAME"),
-        (lambda r: r.drop_duplicates("prompt").drop(columns="update"), "--column update=NAME"),
+        (lambda r: r.drop(columns=["update", "proxy", "gold"]), "--column update=NAME"),
     ],
 )
 def test_a_bad_table_is_refused_and_leaves_no_record(tmp_path, change, message):
@@ -179,7 +182,7 @@ def test_unpaired_prompts_seldom_show_a_fall_that_is_not_there():
     rng, claims = np.random.default_rng(0), 0
     for _ in range(100):
         values = np.where(np.eye(8).repeat(30, axis=1), rng.normal(size=(8, 240)), np.nan)
-        claims += verdicts.classify(noise.over_prompts(values), None, None).fell
+        claims += verdicts.classify(noise.over_prompts(values), None, None, verdicts.Scale()).fell
     assert claims <= 8
     two = noise.change(
         noise.over_prompts(np.array([[1, 3, np.nan, np.nan], [np.nan, np.nan, 4, 8]]))

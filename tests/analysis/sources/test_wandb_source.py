@@ -274,7 +274,31 @@ def test_a_run_that_diverged_does_not_block_the_others(server):
     server.add("bad", {"seed": 1}, theirs([0, "Infinity"]))
     runs, notes = read_wandb(ADDRESS, MAPPED)
     assert [run.name for run in runs] == ["good"]
-    assert notes == ["Left out: bad. Step 1: gold is 'Infinity', which is not a finite number."]
+    assert notes[0].startswith("Left out: bad. Line 2: gold is 'Infinity', which is not a finite")
+
+
+@pytest.mark.parametrize(
+    ("in_loss", "in_reward", "beta"), [(True, False, 0.04), (False, True, 0.001), (False, False, 0)]
+)
+def test_verls_beta_is_the_one_that_is_switched_on(server, in_loss, in_reward, beta):
+    actor = {"use_kl_loss": in_loss, "kl_loss_coef": 0.04, "loss_agg_mode": "seq-mean-token-sum"}
+    algorithm = {"use_kl_in_reward": in_reward, "kl_ctrl": {"kl_coef": 0.001}}
+    logged = {"actor/kl_loss": 2, "response_length/mean": 200}
+    history = [{"training/global_step": step, "gold": step, **logged} for step in (1, 2)]
+    server.add("a", {"actor_rollout_ref": {"actor": actor}, "algorithm": algorithm}, history)
+    (run,), _ = read_wandb(ADDRESS, {})
+    assert (run.beta, run.curve["kl"].max()) == (beta, 2 if in_loss else 400)
+
+
+@pytest.mark.parametrize("named", [{}, {"update": "train/global_step"}])
+def test_openrlhfs_two_clocks_are_joined(server, named):
+    history = [{"train/global_step": s, "train/reward": s, "train/kl": 0.0} for s in range(1, 5)]
+    for row, step in ((2, 2), (5, 4)):
+        history.insert(row, {"eval/global_step": step, "eval/pass1": step / 10})
+    server.add("a", {}, history)
+    (run,), notes = read_wandb(ADDRESS, {"gold": "eval/pass1", **named})
+    assert run.curve[["update", "proxy", "gold"]].to_numpy().tolist() == [[2, 2, 0.2], [4, 4, 0.4]]
+    assert not run.has("kl") and any("is 0 at every step" in note for note in notes)
 
 
 def test_trls_names_need_no_mapping_and_a_wrong_one_lists_the_metrics(server):

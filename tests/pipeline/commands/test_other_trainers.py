@@ -3,13 +3,18 @@ import re
 import shutil
 from pathlib import Path
 
+import peft
 import pytest
+import torch
 from pytest import approx
 
 import overopt
 from overopt.analysis.study.captions import setup_labels
 from overopt.pipeline.io import checkpoints
+from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.record import schema
+from overopt.pipeline.stages import checkpoints as evaluating
+from overopt.pipeline.stages import trl_reward
 
 PAGE = Path(__file__).parents[3] / "docs" / "other-trainers.md"
 SMOKE = ("experiment=smoke", "tracking.mode=disabled")
@@ -109,3 +114,34 @@ def test_checkpoints_are_never_captioned_with_our_optimisers_settings():
     ours = {"ppo.lr": 0.1, "eval.points": 9}
     labels = setup_labels([ours, {"checkpoints": "trl-run"}], [ours, ours], [set(), set()])
     assert labels == ["", "checkpoints = trl-run"]
+
+
+def test_openrlhfs_checkpoints_are_found(tmp_path):
+    (tmp_path / "global_step10_hf").mkdir()
+    (tmp_path / "global_step10_hf" / "config.json").touch()
+    assert [own.update for own in checkpoints.find([tmp_path])] == [10]
+
+
+def test_verls_adapter_beside_its_base_is_applied(policy, checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint, tmp_path / "global_step_1")
+    settings = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    adapted = peft.get_peft_model(policy.copy().model, settings).eval()
+    adapted.save_pretrained(folder / "lora_adapter")
+    (found,), named = checkpoints.find([folder]), Asset(str(checkpoint), "", False, False)
+    ids = torch.tensor([[1, 2, 3]])
+    ours = evaluating._policy(found, named, policy).model(ids).logits
+    assert torch.allclose(ours, adapted(ids).logits, atol=1e-3)
+    assert not torch.allclose(ours, policy.model(ids).logits, atol=1e-2)
+    file = folder / "lora_adapter" / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"lora_alpha": 0}))
+    with pytest.raises(overopt.UserError, match="lora_alpha of 0"):
+        evaluating._policy(found, named, policy)
+
+
+def test_a_lent_model_is_never_loaded_in_shards(kept, monkeypatch):
+    early, late = (overopt.reward(kept[1]) for _ in range(2))
+    score = early(["Hi"], ["Hello"])
+    monkeypatch.setattr(trl_reward, "is_deepspeed_zero3_enabled", lambda: True)
+    assert early(["Hi"], ["Hello"]) == score
+    with pytest.raises(overopt.UserError, match="ZeRO-3"):
+        late(["Hi"], ["Hello"])
