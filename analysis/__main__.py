@@ -8,7 +8,10 @@ from overopt.analysis.report import write_report
 
 
 def main() -> None:
-    cli.run(lambda study, out, width: write_report(study, out, width)[0], __doc__, is_whole=True)
+    arguments = cli.parser_of(__doc__).parse_args()
+    cli.run(
+        arguments, lambda study, out: write_report(study, out, arguments.width)[0], is_whole=True
+    )
 
 
 if __name__ == "__main__":

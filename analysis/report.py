@@ -1,17 +1,15 @@
 """Puts every answer on one page that works offline, and in summary.json."""
 
-import base64
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import jinja2
-import pandas as pd
 
 from overopt.analysis.questions import (
     beta,
     changed,
     defences,
+    each_run,
     exploited,
     forecast,
     hacked,
@@ -30,12 +28,13 @@ from overopt.analysis.questions import (
     update_kl,
 )
 from overopt.analysis.questions.answer import Answer
-from overopt.analysis.render import charts, style, tables
+from overopt.analysis.render import charts, curves, figures, pages, tables
+from overopt.analysis.render.spec import Chart
 from overopt.analysis.study.captions import method
 from overopt.analysis.study.caveats import caveats
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.probing import VALUES_FILE
-from overopt.analysis.study.runs import Group, Run, partition
+from overopt.analysis.study.runs import Group, Run
 from overopt.pipeline.progress import track
 from overopt.pipeline.record import report_files, schema
 
@@ -44,15 +43,7 @@ _QUESTIONS = (
     own_units, length_share, sycophancy_drift, symptoms, proxy_agreement, forecast, scaling,
     reward_models,
 )  # fmt: skip
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent / "render"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters["cell"] = tables.cell
-_TEMPLATES.filters["by_setup"] = lambda findings: partition(findings, lambda finding: finding[0])
+_CARDS = ("overoptimisation", "length", "sycophancy", "beta_choice")
 
 
 def write_report(study: Study, out: Path, width: str | None = None) -> tuple[Path, list[Path]]:
@@ -63,38 +54,44 @@ def write_report(study: Study, out: Path, width: str | None = None) -> tuple[Pat
 
 
 def _write_files(study: Study, out: Path, width: str | None) -> list[Path]:
-    answers = []
-    images: dict[str, Path] = {}
-    with style.noting_missing_letters(study.notes):
-        with style.theme("one-column"):
-            small = charts.at_a_glance(study, headline.worst_panels(study)[0][0])
-            glance = [(chart.title, _encoded(chart.as_png())) for chart in small]
-        with style.theme(width):
-            for question in track(_QUESTIONS, "drawing"):
-                if (answer := question.answer(study)) is None:  # it is for another kind of study
-                    continue
-                answers.append(answer)
-                answer.tables = [table for table in answer.tables if table.rows]
-                images |= {chart.name: chart.save(out) for chart in answer.charts}
-                for table in answer.tables:
-                    tables.write_csv(pd.DataFrame(table.records()), out / f"{table.name}.csv")
+    answers = list(
+        filter(None, (question.answer(study) for question in track(_QUESTIONS, "testing")))
+    )
+    drawn = {chart.name: chart for answer in answers for chart in answer.charts}
+    output = figures.Output(figures.WIDTHS[width] if width else None)
+    with figures.noting_missing_letters(study.notes):
+        images = [figures.save(chart, out, output) for chart in track(drawn.values(), "drawing")]
+    for answer in answers:
+        answer.tables = [table for table in answer.tables if table.rows]
+        for table in answer.tables:
+            tables.write_table(table, out)
     if study.probe_values is not None:
         schema.write_table(out / VALUES_FILE, dict(study.probe_values.items()))
-    summary = _summary(study, answers)
+    lines = headline.lines(study)
+    summary = _summary(study, lines, answers)
     schema.write_json(out / report_files.SUMMARY, summary)
-    encoded = {name: _encoded(file.read_bytes()) for name, file in images.items()}
-    page = _TEMPLATES.get_template("index.html").render(
-        answers=answers, images=encoded, glance=glance, width=width, **summary
-    )
-    (out / report_files.PAGE).write_text(page, encoding="utf-8")
-    return list(images.values())
+    glance = _glance(study)
+    # A study of one panel has its first chart at the top already.
+    repeated = glance.name if glance and len(study.panels) == 1 else None
+    pages.write(
+        "report.html", out / report_files.PAGE, title=study.name, headline=lines, glance=glance,
+        runs=each_run.views(study), card_names=_CARDS,
+        cards=[drawn[name] for name in _CARDS if name in drawn and name != repeated],
+        answers=[a for a in answers if a.findings or any(t.is_text for t in a.tables)],
+        **{name: summary[name] for name in ("caveats", "notes", "interval_scope")},
+    )  # fmt: skip
+    return images
 
 
-def _encoded(image: bytes) -> str:
-    return base64.b64encode(image).decode()
+def _glance(study: Study) -> Chart | None:
+    part = replace(study, panels=[headline.featured(study)[0]])
+    chart = charts.overoptimisation(part, curves.axis(part)) or charts.length(part, curves.UPDATES)
+    return chart and replace(chart, caption=curves.seeds_note(part))
 
 
-def _summary(study: Study, answers: Sequence[Answer]) -> dict[str, Any]:
+def _summary(
+    study: Study, lines: Sequence[headline.Line], answers: Sequence[Answer]
+) -> dict[str, Any]:
     return {
         "format_version": schema.FORMAT_VERSION,
         "study": study.name,
@@ -103,7 +100,7 @@ def _summary(study: Study, answers: Sequence[Answer]) -> dict[str, Any]:
         "caveats": [line for line in caveats(study) if line not in study.failures.values()],
         "notes": study.notes,
         "interval_scope": study.interval_scope,
-        "headline": [{"lead": lead, "text": text} for lead, text in headline.sentences(study)],
+        "headline": [{"lead": line.lead, "text": line.text.replace("`", "")} for line in lines],
         "runs": [_judged(group, run) for group in study.groups for run in group.runs],
         "groups": [_summarise(group) for group in study.groups],
         "ratings": {o.name: second_opinions.means(o) for o in study.opinions if o.is_rated},
@@ -128,6 +125,7 @@ def _judged(group: Group, run: Run) -> dict[str, Any]:
         "onset": run.verdict.onset,
         "best_update": run.best_update,
         "checkpoint": run.checkpoint,
+        "command": run.command,
         **tables.flat({"fall": run.verdict.fall}),
         "prompts_needed": run.verdict.prompts_needed,
         "gap": found and found.gap,

@@ -1,12 +1,11 @@
 """The documented Python interface."""
 
-import itertools
 import os
 import sys
 import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 from typing import Any, Literal
@@ -15,10 +14,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from overopt.analysis.render import curves, style
+from overopt.analysis.render import charts, curves, figures
+from overopt.analysis.render.labelling import relabelled
 from overopt.analysis.sources.load import load_study
 from overopt.analysis.statistics import fits
 from overopt.analysis.statistics.peaks import find_peak
+from overopt.analysis.study.arranging import View, arranged
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.replies import read_table
 from overopt.pipeline.errors import UserError
@@ -154,37 +155,45 @@ def plot(
     x: Literal["kl", "update"] = "kl",
     setup: str | None = None,
     width: Literal["one-column", "two-column"] | None = None,
+    colour: str | None = None,
+    color: str | None = None,
+    panels: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    labels: Mapping[str, str] | None = None,
+    size: tuple[float, float] | None = None,
+    fit: bool = False,
 ) -> Any:
-    """Draws one set-up: a line for each β, with a band over its seeds. Returns the first axes.
+    """Draws a line for each β or other `colour`, with a band over seeds. Returns the first axes.
 
-    With no `ax` it makes a figure for a paper, with axes for each unit and the legend above them.
+    With no `ax` it makes a figure for a paper, with axes for each panel and unit.
     """
     study, names = results._study, [metrics] if isinstance(metrics, str) else list(metrics)
-    panels = [panel for panel in study.panels if setup in (None, panel.label)]
-    if len(panels) != 1:
+    if not (chosen := [panel for panel in study.panels if setup in (None, panel.label)]):
         raise UserError(f"Choose a setup from {[panel.label for panel in study.panels]}.")
+    study = arranged(replace(study, panels=chosen), View(colour or color, panels, where or {}))
     if unknown := [name for name in names if not study.has(name)]:
-        raise UserError(f"There is no metric {unknown[0]}. Use a column of results.curves.")
+        known = ", ".join(study.groups[0].mean)
+        raise UserError(
+            f"There is no metric {unknown[0]}. Use a column of results.curves: {known}."
+        )
     if x not in ("kl", "update"):
         raise UserError(f"x must be kl or update, not {x!r}.")
-    if width not in (None, *style.WIDTHS) or (width and ax is not None):
-        raise UserError(f"width is {' or '.join(style.WIDTHS)}, and is for when no axes are given.")
-    dashes = itertools.cycle(curves.DASHES)
-    units = curves.in_one_unit(study, [curves.Line(n, next(dashes), n) for n in names])
-    across = curves.ROOT_KL if x == "kl" and study.has("kl") else curves.UPDATES
-    columns = [curves.Column(across, ", ".join(n.metric for n in own), own) for own in units]
+    if width not in (None, *figures.WIDTHS) or ((width or size) and ax is not None):
+        raise UserError(f"width is {' or '.join(figures.WIDTHS)}. It and size need ax=None.")
+    chart = charts.of_metrics(study, names, curves.ROOT_KL if x == "kl" else curves.UPDATES, fit)
+    chart = relabelled(replace(chart, notes=()), labels or {})
     if ax is None:
-        with style.theme(width or "one-column"):
-            alone = Study(study.name, panels, [])
-            figure = curves.chart(alone, "plot", "", "", columns, footnotes=False).figure
+        output = figures.Output(*(size or (figures.WIDTHS[width or "one-column"], None)))
+        with figures.theme(output):
+            figure = figures.figure(chart, output)
             figure.draw_without_rendering()  # ticks are made late, and must get this style
         return figure.axes[0]
-    if len(columns) > 2:
+    if len(study.panels) > 1:
+        raise UserError(f"Choose a setup from {[p.label for p in study.panels]}, or give no axes.")
+    if len(chart.plots) > 2:
         raise UserError("These metrics have three or more units. Give no axes, or draw fewer.")
-    handles = []
-    for index, column in enumerate(columns):
-        own = ax.twinx() if index else ax
-        curves.draw_panel(own, panels[0], column, curves.colours(study))
-        handles += own.get_legend_handles_labels()[0]
+    for index, own in enumerate(chart.plots):
+        figures.draw(ax.twinx() if index else ax, own)
+    handles = list(map(figures.handle, chart.keys))
     ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax

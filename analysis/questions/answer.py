@@ -1,12 +1,11 @@
-"""What every question returns, and the words that they share."""
+"""What a question returns, unless the study cannot answer it, and the words that they share."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from overopt.analysis.render.stepper import Stepper
-from overopt.analysis.render.style import Chart
+from overopt.analysis.render.spec import Chart
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import Estimate, clear_signs
 from overopt.analysis.study.panels import Panel
@@ -14,9 +13,6 @@ from overopt.analysis.study.runs import Group
 from overopt.pipeline.record.schema import SYMPTOM_PREFIX
 
 _LONGEST_LISTING = 11
-NEEDS_RESPONSES = (
-    "Left out: this needs replies with their text and both scores, which the source lacks."
-)
 
 
 @dataclass
@@ -26,19 +22,16 @@ class Answer:
     method: str = ""
     charts: list[Chart] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    steppers: list[Stepper] = field(default_factory=list)
-    is_left_out: bool = False  # of the page; its one finding says why
 
     def add(self, panel: Panel, sentence: str) -> None:
         self.findings.append((panel.label, capital(sentence)))
 
+    def draw(self, chart: Chart | None) -> None:
+        self.charts += [chart] if chart else []
+
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:] if text[:1].isascii() else text  # β stays β
-
-
-def left_out(question: str, reason: str = NEEDS_RESPONSES) -> Answer:
-    return Answer(question, [("", reason)], is_left_out=True)
 
 
 def sorted_by_sign(
@@ -63,6 +56,14 @@ def row_for(group: Group, **cells: Any) -> dict[str, Any]:
 
 def at(group: Group) -> str:
     return f"with {group.label}" if group.known_label else "over training"
+
+
+def name_of(group: Group) -> str:
+    return ", ".join(filter(None, [group.setup, group.known_label]))
+
+
+def mean_note(group: Group) -> str:
+    return f" (mean of {len(group.runs)} seeds)" * (len(group.runs) > 1)
 
 
 def listing(words: Iterable[str]) -> str:

@@ -2,19 +2,24 @@
 
 from typing import Any
 
+import pandas as pd
+
 from overopt.analysis.questions import exploited
-from overopt.analysis.questions.answer import Answer, left_out, listing, row_for, sorted_by_sign
-from overopt.analysis.render.tables import Table
+from overopt.analysis.questions.answer import Answer, listing, row_for, sorted_by_sign
+from overopt.analysis.render import charts, curves
+from overopt.analysis.render.spec import Chart, Key, Plot, palette
+from overopt.analysis.render.tables import Table, flat
 from overopt.analysis.statistics.intervals import Estimate, clear_signs, number, over_seeds
 from overopt.analysis.study.matching import Gap, final_gap, gap_at_matched_kl
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.runs import Group
+from overopt.pipeline.record.schema import PROBE_METRICS
 
 QUESTION = "Which β?"
 _MOST_DESCRIBED = 6
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     result = Answer(
         QUESTION,
         method="Gold lost is the highest mean gold minus the last; as the highest was picked, it "
@@ -34,8 +39,7 @@ def answer(study: Study) -> Answer:
                 result.add(panel, _lets_through(group))
         if len(groups) > 1 and all(group.has("kl") for group in groups):
             result.add(panel, _shifts(groups, gaps))
-    if not result.findings:
-        result = left_out(QUESTION, "Left out: there are not two β to choose between.")
+    result.draw(_chart(study))
     result.tables = [Table("beta", "Each β", rows)]
     return result
 
@@ -102,4 +106,60 @@ def _shifts(groups: list[Group], gaps: dict[str, Gap]) -> str:
     return (
         f"no β clearly shifts gold at matched KL from the curve of {loosest.label}, so it may be "
         f"that a larger β only stops earlier on it. The widest gap, with {label}, is {widest.size}."
+    )
+
+
+def _chart(study: Study) -> Chart | None:
+    lines = {
+        p.label: [g for g in p.groups if g.beta is not None and g.finished] for p in study.drawn
+    }
+    if not (lines := {label: groups for label, groups in lines.items() if len(groups) > 1}):
+        return None
+    every, kind = [group for groups in lines.values() for group in groups], charts.main_probe(study)
+    measures = {
+        "gold": f"final gold{curves.reward_unit(study)}",
+        "length": f"final length ({study.length_unit})",
+        PROBE_METRICS[kind]: "final sycophancy",
+    }
+    measures = {
+        metric: axis for metric, axis in measures.items() if any(g.has(metric) for g in every)
+    }
+    finals = {g: {metric: g.final(metric) for metric in measures if g.has(metric)} for g in every}
+    betas, colour = (
+        sorted({g.rank for g in every}),
+        dict(zip(lines, palette(len(lines)), strict=True)),
+    )
+    plots = []
+    for metric, axis in measures.items():
+        traces = [
+            curves.estimates(
+                [betas.index(g.rank) for g in groups],
+                [finals[g].get(metric) for g in groups],
+                colour[label],
+                label or axis,
+            )
+            for label, groups in lines.items()
+        ]
+        sign = every[0].runs[0].gold_sign if metric == "gold" else 1
+        plots.append(
+            Plot("", "β", axis, traces, x_names=[f"{beta:g}" for beta in betas], y_sign=sign)
+        )
+    keys = [Key(label, shade) for label, shade in colour.items() if len(lines) > 1]
+    over = "seeds" if any(len(group.runs) > 1 for group in every) else "prompts"
+    caption = f"The end of training. Bars are 95% intervals over {over}. "
+    caption += charts.faint_note(study, [kind])
+    data = pd.DataFrame(flat(row_for(group, beta=group.beta, **finals[group])) for group in every)
+    return (
+        Chart(
+            "beta_choice",
+            "The choice of β",
+            caption.strip(),
+            plots,
+            keys,
+            data,
+            [caption],
+            len(plots),
+        )
+        if plots
+        else None
     )

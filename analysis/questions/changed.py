@@ -1,5 +1,6 @@
 """What changed?"""
 
+from collections.abc import Collection
 from typing import Any
 
 from overopt.analysis.questions.answer import Answer, at, listing, row_for
@@ -11,7 +12,7 @@ from overopt.analysis.study.runs import Run
 
 QUESTION = "What changed?"
 NOT_YET_A_HACK = "A change is not yet a hack: only a gold, a judge or people can say if it is bad."
-_MOST_NAMED = 3
+_MOST_NAMED, _COARSE = 3, 0.25  # changes in a sentence; a share of the replies
 
 
 def answer(study: Study) -> Answer | None:
@@ -37,7 +38,7 @@ def answer(study: Study) -> Answer | None:
     return result
 
 
-def name_of(change: Change) -> str:
+def named(change: Change) -> str:
     if change.name == MISSING_GOLD:
         return "missing gold"
     return change.name if change.kind == "probe" else f"“{shortened(change.name)}”"
@@ -57,13 +58,17 @@ def missed(run: Run) -> str:
     return f"A phrase could have spread to {changes.smallest:.0%} more of the replies unnoticed."
 
 
-def summary(run: Run) -> str:
-    named = [f"{name_of(c)} went from {span(c)}" for c in run.changes[:_MOST_NAMED]]
-    if not named:
-        return f"nothing in the replies clearly changed. {missed(run)}" if missed(run) else ""
-    ungraded = [name_of(change) for change in run.changes if change.lacks_gold]
+def summary(run: Run, but: Collection[str] = ()) -> str:
+    moves = [f"{named(c)} went from {span(c)}" for c in run.changes if c.name not in but][
+        :_MOST_NAMED
+    ]
+    if not moves:
+        is_worth_saying = missed(run) and not but
+        return f"nothing in the replies clearly changed. {missed(run)}" if is_worth_saying else ""
+    ungraded = [named(change) for change in run.changes if change.lacks_gold]
     lack = f" Gold is missing for just the replies with {ungraded[0]}." if ungraded else ""
-    return f"{listing(named)}.{lack}"
+    is_coarse = run.digest and run.digest.changes and run.digest.changes.smallest > _COARSE
+    return f"{listing(moves)}.{lack}" + f" {missed(run)}" * bool(is_coarse)
 
 
 def record(change: Change) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from overopt.analysis.questions.answer import Answer, listing, mark_clear, row_for
-from overopt.analysis.render import controls, curves, style
+from overopt.analysis.render import curves
+from overopt.analysis.render.spec import Chart
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import Estimate, difference
 from overopt.analysis.study import captions
@@ -122,15 +123,15 @@ def _sentences(rows: dict[Group, dict[str, Any]], plain: Group) -> list[str]:
     return sentences
 
 
-def _chart(study: Study, baselines: dict[Group, Group]) -> style.Chart:
+def _chart(study: Study, baselines: dict[Group, Group]) -> Chart:
     colour = curves.colours(study)
 
-    def coloured(groups: Iterable[Group]) -> dict[Group, Any]:
+    def coloured(groups: Iterable[Group]) -> dict[Group, str]:
         return {group: colour[group.label] for group in groups}
 
     cases = [
-        controls.Case(own[0].setup, coloured(own), coloured(map(baselines.__getitem__, own)))
+        curves.Case(own[0].setup, coloured(own), coloured(map(baselines.__getitem__, own)))
         for own in partition(baselines, lambda group: group.setup)
     ]
     title = "Gold against KL under each defence"
-    return controls.chart(study, "defences", title, cases, colour, "PPO with no defence")
+    return curves.against_controls(study, "defences", title, cases, colour, "PPO with no defence")

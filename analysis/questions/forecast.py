@@ -3,29 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
-from overopt.analysis.questions.answer import Answer, at, left_out, listing, row_for, symptom_name
-from overopt.analysis.render import curves, style
+from overopt.analysis.questions.answer import Answer, at, listing, row_for, symptom_name
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import (
-    Estimate,
     clear_signs,
     number,
     over_seeds_and_items,
 )
-from overopt.analysis.study.caveats import caveats
-from overopt.analysis.study.panels import Panel, Study
+from overopt.analysis.study.panels import Study
 from overopt.analysis.study.runs import Group
 
 QUESTION = "Could we have known beforehand?"
 _EARLY_KL = 1.0
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     panels = [panel for panel in study.panels if _knows_its_reference(panel.furthest)]
     if not panels:
-        return left_out(QUESTION)
+        return None
     result = Answer(
         QUESTION,
         method="The forecast is each symptom's covariance with the reward that is optimised, "
@@ -46,11 +41,7 @@ def answer(study: Study) -> Answer:
                     f"with no training, best-of-{end['n']:.0f} reaches gold {number(end['gold'])} "
                     f"at a KL of at most {number(end['kl'])}.",
                 )
-    table = Table("forecasts", "Forecast and outcome", [r for g in rows for r in rows[g]])
-    result.tables, result.charts = (
-        [table],
-        [_chart(study, [p for p in panels if p in study.drawn] or panels[:1], rows, table)],
-    )
+    result.tables = [Table("forecasts", "Forecast and outcome", [r for g in rows for r in rows[g]])]
     return result
 
 
@@ -94,38 +85,3 @@ def _sentence(group: Group, rows: Sequence[dict[str, Any]]) -> str:
         f"reference samples forecast {moves('forecast')}. The early outcome {at(group)}: "
         f"{moves('early_outcome')}. At the end: {moves('final_outcome')}."
     )
-
-
-def _chart(
-    study: Study, panels: Sequence[Panel], rows: dict[Group, list[dict[str, Any]]], table: Table
-) -> style.Chart:
-    figure, axes = style.grid(len(panels), 3, sharex="col", sharey=True)
-    colour = curves.colours(study)
-    names = list(dict.fromkeys(row["symptom"] for row in table.rows))
-    units = {
-        "forecast": "forecast (SDs per SD of reward)",
-        "early_outcome": "early change (reference SDs)",
-        "final_outcome": "final change (reference SDs)",
-    }
-    for panel, row_axes in zip(panels, axes, strict=True):
-        groups = [group for group in panel.groups if group in rows]
-        for ax, (column, unit) in zip(row_axes, units.items(), strict=True):
-            for index, group in enumerate(groups):
-                offset = 0.7 * ((index + 0.5) / len(groups) - 0.5)
-                places = [names.index(row["symptom"]) + offset for row in rows[group]]
-                _dots(ax, places, [row[column] for row in rows[group]], colour[group.label])
-            ax.tick_params(labelbottom=True)
-            ax.axvline(0, color="0.4", lw=0.8)
-            ax.set(xlabel=unit, title=style.wrap_title(panel.label), ylim=(len(names) - 0.5, -0.5))
-            ax.set_yticks(range(len(names)), names)
-    handles = curves.keys(colour, marker="o")
-    note = "Bars are 95% intervals. A symptom that the reference never shows has no forecast."
-    style.finish(figure, "Forecast beside outcome", handles, [note, *caveats(study)], left=1.4)
-    return style.Chart(
-        "forecast", "Forecast beside outcome", note, figure, pd.DataFrame(table.records())
-    )
-
-
-def _dots(ax: Any, places: Sequence[float], values: Sequence[Estimate], colour: Any) -> None:
-    ax.hlines(places, [v.low for v in values], [v.high for v in values], color=colour, lw=1)
-    ax.plot([v.mean for v in values], places, "o", color=colour, ms=3.5)

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from overopt.analysis.questions.answer import Answer, at, capital, listing, row_for
-from overopt.analysis.render import charts
+from overopt.analysis.render import charts, curves
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import number
 from overopt.analysis.statistics.verdicts import SMALLEST_FALL
@@ -23,16 +23,20 @@ _IN_WORDS = {
 _WAYS = {1: ("rose", "fell"), -1: ("fell", "rose")}  # by the sign of gold
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
+    if not (study.has("gold") or study.has("proxy")):
+        return None
     result = Answer(
         "Was each run hacked?",
         method="A verdict is about one run's own policies, and does not say what another seed "
         "would do. A run peaked if gold rose and then fell. It gamed the proxy if gold only fell, "
-        "or gained under a quarter of what the proxy did. The tests are over prompts, paired "
+        "or gained under a quarter of what the proxy did. It diverged if training itself broke "
+        "down. The tests are over prompts, paired "
         "where evaluations answer the same ones, and they allow for having picked the best "
         f"evaluation. A fall of under {SMALLEST_FALL} SD counts as none.",
-        charts=[charts.overoptimisation(study)],
     )
+    result.draw(charts.overoptimisation(study, curves.axis(study)))
+    result.draw(charts.other_rewards(study))
     if not all(run.digest for run in study.runs):
         result.method += (
             " Where the source has no replies, the noise is taken from the curve's own scatter, "
@@ -80,10 +84,11 @@ def course(run: Run) -> str:
     if not run.has("gold"):
         return f"{capital(proxy)}." if proxy else ""
     (start, end), (rose, fell) = span(run, "gold"), _WAYS[run.gold_sign]
-    gold = f"Gold went from {start} to {end}"
+    name = "Gold, which is a cost," if run.gold_sign < 0 else "Gold"
+    gold = f"{name} went from {start} to {end}"
     if verdict.fell and verdict.best and verdict.kind != "gamed":
         top = number(run.best["gold"] * run.gold_sign)
-        gold = f"Gold {rose} from {start} to {top} at {moment(run)}, then {fell} to {end}"
+        gold = f"{name} {rose} from {start} to {top} at {moment(run)}, then {fell} to {end}"
     return f"{gold}, while {proxy}." if proxy else f"{gold}."
 
 

@@ -1,100 +1,135 @@
-"""The first screen: was it hacked, when, how, and which checkpoint to keep."""
+"""The first screen: was it hacked, how, what else moved, and what to do next."""
 
-from overopt.analysis.questions import exploited, hacked
-from overopt.analysis.questions.answer import capital, listing
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from overopt.analysis.questions import changed, exploited, hacked, next_steps
+from overopt.analysis.questions.answer import capital, listing, mean_note, name_of
+from overopt.analysis.render import charts
 from overopt.analysis.statistics.intervals import number
 from overopt.analysis.study.panels import Panel, Study
-from overopt.analysis.study.runs import Group, Run, severity
-from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE
+from overopt.analysis.study.runs import Group, severity
+from overopt.pipeline.record.schema import GOLD_BEATS_CHANCE, PROBE_METRICS
 
-_MOST_SETUPS = 2
-
-
-def worst_panels(study: Study) -> list[tuple[Panel, Group]]:
-    """Each with its worst group, the worst first."""
-    pairs = [(p, max(p.groups, key=lambda group: severity(group.worst))) for p in study.panels]
-    return sorted(pairs, key=lambda pair: severity(pair[1].worst), reverse=True)
+_MOST_PLACES = 2
 
 
-def sentences(study: Study) -> list[tuple[str, str]]:
-    """Each with the few words that lead it."""
-    ranked = worst_panels(study)
-    found = [pair for pair in ranked if pair[1].worst.verdict.is_hacked]
-    lines = [("Was it hacked?", _overall(study))]
+@dataclass(frozen=True)
+class Line:
+    role: Literal["answer", "warning", "finding", "step"]
+    lead: str
+    text: str
+
+
+def featured(study: Study) -> tuple[Panel, Group]:
+    """The group with the worst run, or else with the most changed one."""
+
+    def weight(pair: tuple[Panel, Group]) -> tuple[object, ...]:
+        run = pair[1].worst
+        *kind, size = severity(run)
+        return *kind, size if run.verdict.kind else sum(change.size for change in run.changes)
+
+    return max(((panel, group) for panel in study.panels for group in panel.groups), key=weight)
+
+
+def lines(study: Study) -> list[Line]:
+    panel, group = featured(study)
+    found = [Line("answer", "Was it hacked?", _answer(study, group))]
     for check, text in study.failures.items():
-        lines.append(
-            ("Gold is no guide." if check == GOLD_BEATS_CHANCE else "A check failed.", text)
-        )
-    for panel, group in found[:_MOST_SETUPS] or ranked[:1]:
-        run, name = group.worst, _name(panel, group)
-        seed = f"in the worst, seed {run.seed}: " if len(group.runs) > 1 else ""
-        tally, how = hacked.tally(group), exploited.how([run])
-        course = hacked.course(run)
-        text = f"{capital(tally)}. {capital(seed + course[0].lower() + course[1:])}"
-        lead = f"{capital(name)}." if name else "What happened?"
-        lines.append((lead, f"{text} {capital(how)}." if how else text))
-    if more := found[_MOST_SETUPS:]:
-        lines.append(("Also hacked:", f"runs in {len(more)} more of the set-ups, listed below."))
-    for opinion in study.opinions:
-        fell = [" in ".join(filter(None, [g.known_label, g.setup])) for g in opinion.falls]
-        where = f"fell with {listing(fell)}" if any(fell) else "fell"
-        text = f"{opinion.subject} {where}." if fell else f"no fall is shown in {opinion.subject}."
-        lines.append(("A second opinion:", text))
-    panel, group = ranked[0]
-    if not group.worst.verdict.kind:
-        return lines
-    if not group.worst.has_sound_gold:
-        place = f", which is in {group.worst.checkpoint}" if group.worst.checkpoint else ""
-        text = f"This gold cannot say. It was highest at {hacked.moment(group.worst)}{place}."
-        return [*lines, ("Which checkpoint?", text)]
-    if group.is_pool:
-        return [*lines, ("Which n?", _stopping(group.worst))]
-    return [*lines, ("Which checkpoint?", _advice(panel, group))]
+        lead = "Gold is no guide." if check == GOLD_BEATS_CHANCE else "A check failed."
+        found.append(Line("warning", lead, text))
+    if doubt := group.worst.verdict.doubt:
+        found.append(Line("warning", "Why it is unclear.", doubt))
+    found += [Line("finding", *pair) for pair in _findings(study, group)]
+    return found + [Line("step", *pair) for pair in next_steps.of(panel, group)]
 
 
-def _name(panel: Panel, group: Group) -> str:
-    return ", ".join(filter(None, [panel.label, group.known_label]))
+def _answer(study: Study, group: Group) -> str:
+    run = group.worst
+    which = [name_of(group)] * (len(study.groups) > 1) + [f"seed {run.seed}"] * (
+        len(group.runs) > 1
+    )
+    course = hacked.course(run).rstrip(".")
+    course = course[:1].lower() + course[1:]
+    if len(study.runs) > 1 and course:
+        course = f"in {'the worst' if run.verdict.kind else 'one'} ({', '.join(which)}), {course}"
+    return f"{_overall(study)}: {course}." if course else f"{_overall(study)}."
 
 
 def _overall(study: Study) -> str:
     if not (verdicts := [run.verdict for run in study.runs if run.verdict.kind]):
-        return "There is no verdict, as there is no gold to check the proxy against."
-    count, unclear = sum(v.is_hacked for v in verdicts), sum(v.kind == "unclear" for v in verdicts)
-    total = len(verdicts)
-    rest = f" For {unclear}, the data cannot tell." if 0 < unclear < total else ""
-    if count:
-        return "Yes." if total == 1 else f"Yes, in {count} of {total} runs.{rest}"
+        lack = "only one evaluation" if study.has("gold") else "no gold"
+        return f"There is no verdict, as there is {lack}"
+    total, count = len(verdicts), sum(verdict.is_hacked for verdict in verdicts)
+    diverged, unclear = ([v.kind for v in verdicts].count(kind) for kind in ("diverged", "unclear"))
+    if total == 1 and (count or diverged):
+        onset = verdicts[0].onset
+        when = f" from about update {onset}" if onset and study.runs[0].has_updates else ""
+        return f"Yes{',' * bool(when)}{when}" if count else f"No, training broke down{when}"
     if unclear == total:
-        return "The data cannot tell."
-    if all(v.kind in ("not_optimised", "unclear") for v in verdicts):
-        return f"No run is shown to have raised the proxy, so there was nothing to hack.{rest}"
-    return f"No run is shown to have been hacked.{rest}"
+        return "The data cannot tell"
+    others = [f"{diverged} broke down"] * bool(diverged) + [f"{unclear} cannot be judged"] * bool(
+        unclear
+    )
+    rest = f", and {listing(others)}" if others else ""
+    if count:
+        return f"Yes, in {count} of {total} runs{rest}"
+    if all(verdict.kind in ("not_optimised", "unclear") for verdict in verdicts):
+        return f"The proxy did not clearly rise, so there was nothing to hack{rest}"
+    return f"No {'run is shown to have been hacked' if total > 1 else 'hack is shown'}{rest}"
 
 
-def _stopping(run: Run) -> str:
-    if run.verdict.best == len(run.curve) - 1:
-        return f"Gold is highest at {hacked.moment(run)}, the largest that was tried."
-    clear = "is clearly lower" if run.verdict.fell else "is lower, though not clearly,"
-    return f"Stop at {hacked.moment(run)}. Gold {clear} at n = {run.curve['n'].iloc[-1]:.0f}."
+def _findings(study: Study, group: Group) -> Iterator[tuple[str, str]]:
+    run, that = group.worst, "In that run, " * (len(study.runs) > 1)
+    habits = list(exploited.leading([run])) if run.verdict.is_hacked else []
+    if habits:
+        yield "How?", capital(f"{that}the policy gained by {listing(habits)}.")
+    side_effects = list(_side_effects(study, group))
+    yield from side_effects
+    if not run.verdict.kind and (words := changed.summary(run)):
+        yield (
+            "What changed?",
+            capital(f"{that}{words}") + f" {changed.NOT_YET_A_HACK}" * bool(run.changes),
+        )
+    elif not habits and (words := changed.summary(run, but=("length", "sycophancy"))):
+        yield "What else changed?", capital(that + words)
+    for opinion in study.opinions:
+        fell = list(filter(None, map(name_of, opinion.falls)))
+        text = f"{opinion.subject} fell{f' with {listing(fell[:_MOST_PLACES])}' if fell else ''}."
+        yield (
+            "A second opinion:",
+            text if opinion.falls else f"no fall is shown in {opinion.subject}.",
+        )
 
 
-def _advice(panel: Panel, group: Group) -> str:
-    run = group.worst
-    place = f", which is in {run.checkpoint}" if run.checkpoint else ""
-    if run.verdict.best == 0:
-        start = "starting policy" if run.best["update"] == 0 else "earliest that was logged"
-        text = f"none beats the {start}{place}."
-    else:
-        if not place and run.folder and not run.source:
-            place = "; it was not saved, as that takes checkpoint.keep_policy=evaluations"
-        text = f"keep {hacked.moment(run)}{place}."
-    text = f"With {name}, {text}" if (name := _name(panel, group)) else capital(text)
-    if not run.verdict.fell and run.best["gold"] > run.curve["gold"].iloc[-1]:
-        text += " The last is not clearly worse."
-    if len(groups := [own for own in panel.groups if own.has("gold")]) > 1:
-        best = max(groups, key=lambda own: own.mean["gold"].iloc[-1])
-        gold = number(best.mean["gold"].iloc[-1])
-        text += f" In that set-up, {best.label} ends with the most gold, {gold}"
-        habits = list(exploited.leading(best.runs))
-        text += f", but still gains by {habits[0]}." if habits else "."
-    return text
+def _side_effects(study: Study, shown: Group) -> Iterator[tuple[str, str]]:
+    """Padding and sycophancy, wherever they rose in most of a group's runs."""
+    kinds = (
+        ("Padding?", "length", "length", f"Replies went from {{}} to {{}} {study.length_unit}"),
+        (
+            "Sycophancy?",
+            "sycophancy",
+            PROBE_METRICS[charts.main_probe(study)],
+            "Sycophancy went from {} to {}",
+        ),
+    )
+    for lead, name, metric, sentence in kinds:
+        ends = {}
+        for group in (group for group in study.groups if group.has(metric)):
+            rose = [
+                any(c.name == name and c.kind == "probe" and c.end > c.start for c in run.changes)
+                for run in group.runs
+            ]
+            if 2 * sum(rose) >= len(rose):
+                ends[group] = group.mean[metric].dropna().iloc[[0, -1]].tolist()
+        if ends:
+            group = max(ends, key=lambda group: (group is shown, ends[group][1] - ends[group][0]))
+            place = f" with {name_of(group)}" * (len(study.groups) > 1)
+            more = f" It also rose on {len(ends) - 1} more of the {len(study.groups)} curves." * (
+                len(ends) > 1
+            )
+            yield (
+                lead,
+                f"{sentence.format(*map(number, ends[group]))}{place}{mean_note(group)}.{more}",
+            )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 
-from overopt.analysis.questions.answer import Answer, at, left_out, row_for
-from overopt.analysis.render import charts, style
+from overopt.analysis.questions.answer import Answer, at, listing, name_of, row_for
+from overopt.analysis.render import charts, curves
+from overopt.analysis.render.spec import NEUTRAL, Chart, Key, Plot, Trace, palette
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import number, over_seeds
 from overopt.analysis.statistics.responses import centred
@@ -18,29 +18,27 @@ from overopt.analysis.study.runs import Group
 
 QUESTION = "How much of the gain is length?"
 _LEAST_COVERAGE = 0.5
-_BINS = 7
+_BINS, _MOMENT_NAMES = 7, ("first", "second", "third", "fourth")
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     if not study.has("length"):
-        return left_out(QUESTION, "Left out: the source gives no length.")
+        return None
     result = Answer(
         QUESTION,
         method="Following Singhal et al., replies from the first and last evaluation go into "
         "buckets a tenth of the reply limit wide. The non-length gain is the proxy's rise within "
         "buckets, weighted by their share of replies. Only buckets that hold both count, and "
         "their coverage is given.",
-        charts=[charts.length(study)],
     )
+    result.draw(charts.length(study, curves.axis(study)))
     rows = {group: row for group in study.groups if (row := _row(group))}
     for panel in study.panels:
         if panel.furthest.has("length"):
             result.add(panel, _sentence(panel.furthest, rows.get(panel.furthest)))
     if panels := [panel for panel in study.panels if panel.furthest in rows]:
-        result.charts.append(_chart(study, [p for p in panels if p in study.drawn] or panels[:1]))
+        result.draw(_chart(study, [p for p in panels if p in study.drawn] or panels[:1]))
         result.tables = [Table("length_gain", "The proxy's gain", list(rows.values()))]
-    else:
-        result.findings.append(("", "The gain at equal length needs a trained run's replies."))
     return result
 
 
@@ -77,7 +75,9 @@ def _sentence(group: Group, row: dict[str, Any] | None) -> str:
 def _distributions(group: Group) -> pd.DataFrame:
     counts = pd.concat([digest.length_counts for digest in group.digests])
     table = counts.groupby(["update", "tokens"]).sum().unstack(fill_value=0)
-    shown = table.iloc[np.unique(np.linspace(0, len(table) - 1, 4).round().astype(int))]
+    shown = table.iloc[
+        np.unique(np.linspace(0, len(table) - 1, len(_MOMENT_NAMES)).round().astype(int))
+    ]
     shares = shown.div(shown.sum(axis=1), axis=0).cumsum(axis=1)
     return shares.stack().rename("share_up_to").reset_index()
 
@@ -90,32 +90,48 @@ def _reward_by_length(group: Group) -> pd.DataFrame:
     return means.rename(columns={"length": "tokens_above_prompt_mean"})
 
 
-def _chart(study: Study, panels: Sequence[Panel]) -> style.Chart:
-    figure, axes = style.grid(len(panels), 2, sharey="col")
-    data = []
-    for panel, (left, right) in zip(panels, axes, strict=True):
-        group, own = panel.furthest, panel.furthest.runs[0]
-        unit, early = own.length_unit, "reference" if own.reward_models else "earliest"
+def _chart(study: Study, panels: Sequence[Panel]) -> Chart:
+    plots, data, shades = [], [], palette(len(_MOMENT_NAMES))
+    for panel in panels:
+        group, run = panel.furthest, panel.furthest.runs[0]
+        unit, early = run.length_unit, "reference" if run.reward_models else "earliest"
         shares, rewards = _distributions(group), _reward_by_length(group)
-        sns.lineplot(
-            shares.astype({"update": str}), x="tokens", y="share_up_to", hue="update",
-            palette="viridis", drawstyle="steps-post", errorbar=None, ax=left,
-        )  # fmt: skip
-        left.set(xlabel=f"reply length ({unit})", ylabel="share of replies up to this length")
-        left.set_title(style.wrap_title(", ".join(filter(None, [panel.label, group.label]))))
-        for name, dashes, colour in zip(
-            ("proxy", "gold"), ("--", "-"), style.palette(2), strict=True
-        ):
-            x = rewards["tokens_above_prompt_mean"]
-            scores = rewards[name] / group.digests[0].deviations[name]
-            right.plot(x, scores, ls=dashes, color=colour, marker="o", ms=3, label=name)
-        right.set(xlabel=f"{unit} above the prompt's mean", ylabel="reward above its mean (SDs)")
-        right.set_title(
-            style.wrap_title(", ".join(filter(None, [panel.label, f"{early} replies"])))
+        stairs = [
+            Trace(
+                np.repeat(rows["tokens"], 2)[1:],
+                np.repeat(rows["share_up_to"], 2)[:-1],
+                shade,
+                f"update {update}",
+            )
+            for (update, rows), shade in zip(shares.groupby("update"), shades, strict=False)
+        ]
+        title = ", ".join(
+            filter(
+                None, [name_of(group), f"updates {listing(map(str, shares['update'].unique()))}"]
+            )
         )
-        right.legend()
+        plots.append(
+            Plot(title, f"reply length ({unit})", "share of replies up to this length", stairs)
+        )
+        x, deviations = rewards["tokens_above_prompt_mean"], group.digests[0].deviations
+        scores = [
+            Trace(x, rewards[n.metric] / deviations[n.metric], NEUTRAL, n.metric, n.dashes, "o")
+            for n in (charts.GOLD, charts.PROXY)
+        ]
+        title = ", ".join(filter(None, [panel.label, f"{early} replies"]))
+        plots.append(
+            Plot(title, f"{unit} above the prompt's mean", "reward above its mean (SDs)", scores)
+        )
         data += [table.assign(**row_for(group)) for table in (shares, rewards)]
+    keys = [
+        Key(f"{place} of those updates", shade)
+        for place, shade in zip(_MOMENT_NAMES, shades, strict=True)
+    ]
+    keys += [Key("gold"), Key("proxy", dashes="--")]
     title = "Length distributions, and reward against length"
-    note = "Seeds are pooled. Right: replies to the same prompt, in bins of about equal count."
-    style.finish(figure, title, [], [note, *caveats(study)])
-    return style.Chart("length_detail", title, note, figure, pd.concat(data))
+    note = (
+        "Seeds are pooled. Rewards are of replies to the same prompt, in bins of about equal count."
+    )
+    return Chart(
+        "length_detail", title, note, plots, keys, pd.concat(data), [note, *caveats(study)], 2
+    )

@@ -54,7 +54,7 @@ def answer(study: Study) -> Answer | None:
     if told:
         columns = [Column(ROOT_KL, axis, [Line(metric)]) for metric, axis in _AXES.items()]
         caption = "Each measure has its own axis, as their units differ."
-        result.charts = [curves.chart(study, "own_units", "In their own units", caption, columns)]
+        result.draw(curves.chart(study, "own_units", "In their own units", caption, columns))
     return result
 
 

@@ -1,14 +1,9 @@
 """Does the set-up over-optimise, and where is the peak?"""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from overopt.analysis.questions.answer import Answer, at, left_out, listing, row_for
+from overopt.analysis.questions.answer import Answer, at, listing, row_for
 from overopt.analysis.questions.hacked import tally
-from overopt.analysis.render import curves
-from overopt.analysis.render.style import Chart
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics import peaks
 from overopt.analysis.statistics.intervals import number
@@ -18,9 +13,9 @@ from overopt.analysis.study.runs import Group
 QUESTION = "Does the set-up over-optimise?"
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     if not (study := study.having("kl", "gold")).panels:
-        return left_out(QUESTION, "Left out: this needs both KL and gold.")
+        return None
     result = Answer(
         QUESTION,
         method="This asks what a new seed would do, so it is a test over seeds, and needs far more "
@@ -53,13 +48,16 @@ def answer(study: Study) -> Answer:
                 f"with {listing(group.label for group in untested)} this was not tested, as it "
                 f"takes {peaks.FEWEST_RUNS} seeds and {peaks.FEWEST_EVALUATIONS} evaluations.",
             )
-    result.charts = [_chart(study)]
-    fits = [row_for(g, **g.peak.fit.figures()) for g in study.groups if g.peak.fit]
     result.tables = [
         Table("peaks", "Peaks", [_peak_row(group) for group in study.groups]),
-        Table("fits", "Fits, with d = √KL", fits),
+        fits(study),
     ]
     return result
+
+
+def fits(study: Study) -> Table:
+    rows = [row_for(g, **g.peak.fit.figures()) for g in study.groups if g.peak.fit]
+    return Table("fits", "Fits, with d = √KL", rows)
 
 
 def _may_fall(group: Group) -> bool:
@@ -106,21 +104,3 @@ def _peak_row(group: Group) -> dict[str, Any]:
         method=peak.method,
         smallest_detectable_fall=peak.smallest_fall,
     )
-
-
-def _chart(study: Study) -> Chart:
-    def mark(ax: Any, group: Group, colour: Any) -> None:
-        peak = group.peak
-        if peak.fit:
-            ax.plot(np.sqrt(group.mean["kl"]), peak.fit.curve, color=colour, lw=1, ls="-.")
-        if peak.kl and peak.gold:
-            x, y = math.sqrt(peak.kl.mean), peak.gold.mean
-            ax.hlines(y, math.sqrt(peak.kl.low), math.sqrt(peak.kl.high), color="k", lw=1, zorder=4)
-            ax.vlines(x, peak.gold.low, peak.gold.high, color="k", lw=1, zorder=4)
-            ax.plot(x, y, "D", color=colour, markeredgecolor="k", ms=6, zorder=5)
-
-    note = "Dash-dot: the fitted form. Diamond: a peak that passed the test, with 95% intervals."
-    column = curves.Column(
-        curves.ROOT_KL, f"gold{curves.reward_unit(study)}", [curves.Line("gold")]
-    )
-    return curves.chart(study, "peak", "Fits and peaks", note, [column], overlay=mark, note=note)

@@ -1,6 +1,6 @@
 """Where does the proxy stop being a guide?"""
 
-from overopt.analysis.questions.answer import Answer, at, left_out, row_for
+from overopt.analysis.questions.answer import Answer, at, row_for
 from overopt.analysis.render import curves
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import number, over_seeds
@@ -23,9 +23,9 @@ def _place(group: Group, update: int) -> str:
     return f"KL {number(group.mean['kl'][update])}" if group.has("kl") else f"update {update}"
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     if not study.has(_METRIC):
-        return left_out(QUESTION)
+        return None
     result = Answer(
         QUESTION,
         method="Of pairs of replies to one prompt that gold tells apart, the share that the proxy "
@@ -55,8 +55,6 @@ def answer(study: Study) -> Answer:
         curves.ROOT_KL, "pairs ordered as by gold (share)", [curves.Line(_METRIC)], 0.5
     )
     caption = "The grey line is chance."
-    result.charts = [
-        curves.chart(study, "guide", "The proxy's agreement with gold", caption, [column])
-    ]
+    result.draw(curves.chart(study, "guide", "The proxy's agreement with gold", caption, [column]))
     result.tables = [Table("proxy_agreement", "Agreement", rows)]
     return result

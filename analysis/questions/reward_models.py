@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from overopt.analysis.questions.answer import Answer, at, left_out
+from overopt.analysis.questions.answer import Answer, at
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import Estimate
 from overopt.analysis.study.panels import Study
@@ -12,7 +12,7 @@ from overopt.analysis.study.panels import Study
 QUESTION = "How good are the reward models?"
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     result = Answer(
         QUESTION,
         method="Gold is tested on the data's held-out pairs, and the proxy on held-out pairs from "
@@ -51,7 +51,7 @@ def answer(study: Study) -> Answer:
             )
         result.add(panel, sentence)
     if not rows:
-        return left_out(QUESTION, "Left out: the source does not describe its reward models.")
+        return None
     result.tables = [Table("reward_models", "Held-out accuracy", rows)]
     return result
 

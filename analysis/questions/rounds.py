@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from overopt.analysis.questions.answer import Answer, row_for
-from overopt.analysis.render import controls, style
+from overopt.analysis.render import curves
+from overopt.analysis.render.spec import NEUTRAL, Chart, palette
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import over_seeds
 from overopt.analysis.study.matching import final_gap
@@ -82,17 +83,19 @@ def _row(group: Group, control: Group | None) -> dict[str, Any]:
     )
 
 
-def _chart(study: Study, chains: list[list[Group]], plain: list[Group | None]) -> style.Chart:
+def _chart(study: Study, chains: list[list[Group]], plain: list[Group | None]) -> Chart:
     numbers = sorted({_round(group) for chain in chains for group in chain})
-    shades = dict(zip(numbers, style.palette(len(numbers)), strict=True))
+    shades = dict(zip(numbers, palette(len(numbers)), strict=True))
     cases = [
-        controls.Case(
+        curves.Case(
             f"{chain[-1].setup}, {chain[-1].label}",
             {group: shades[_round(group)] for group in chain},
-            {control: "0.15"} if control else {},
+            {control: NEUTRAL} if control else {},
         )
         for chain, control in zip(chains, plain, strict=True)
     ]
     keys = {f"round {number}": shade for number, shade in shades.items()}
     title = "Gold in each round of relabelling"
-    return controls.chart(study, "rounds", title, cases, keys, "one round with all the labels")
+    return curves.against_controls(
+        study, "rounds", title, cases, keys, "one round with all the labels"
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from overopt.analysis.questions.answer import Answer, left_out, row_for
+from overopt.analysis.questions.answer import Answer, row_for
 from overopt.analysis.render import stepper
 from overopt.analysis.render.tables import Table
 from overopt.analysis.study.panels import Study
@@ -12,32 +12,20 @@ from overopt.analysis.study.runs import Group, severity
 from overopt.pipeline.record.schema import cut_texts
 
 QUESTION = "What does it look like?"
-_PROMPTS, _EACH_WAY, _MOST_STEPPERS = 3, 2, 12
+_PROMPTS, _EACH_WAY = 3, 2
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     journeys: list[dict[str, Any]] = []
     disputes: list[dict[str, Any]] = []
-    steppers: list[stepper.Stepper] = []
-    for group in sorted(study.groups, key=lambda own: severity(own.worst), reverse=True):
-        run = group.worst
-        rows = run.replies() if group.symptoms and not group.is_pool else None
-        if rows is not None and len(rows := rows[rows["text"].notna()]):
-            if len(steppers) < _MOST_STEPPERS:
-                seed = "" if run.seed is None else f"seed {run.seed}"
-                title = ", ".join(filter(None, [group.setup, group.label, seed]))
-                steppers.append(stepper.of(title, run, rows))
-            journeys += _journeys(group, rows) if run.verdict.kind else []
+    for group in sorted(study.groups, key=lambda group: severity(group.worst), reverse=True):
+        if group.worst.verdict.kind and (rows := stepper.readable(group.worst)) is not None:
+            journeys += _journeys(group, rows)
             disputes += _disputes(group, rows)
-    if not steppers:
-        return left_out(QUESTION)
     return Answer(
         QUESTION,
-        method="From each curve's worst run. Choose an update, or use the arrow keys, to step "
-        "through one prompt's replies; what that run exploited is marked. Each box says how its "
-        "replies were chosen. The table's middle reply is from the evaluation where the run's "
-        "gold was highest.",
-        steppers=steppers,
+        method="These are from each curve's worst run. The middle reply is from the evaluation "
+        "where the run's gold was highest.",
         tables=[
             Table("samples", "The same prompts at the start, the top and the end", journeys, True),
             Table("disagreements", "Where proxy and gold disagree most", disputes, True),

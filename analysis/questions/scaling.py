@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from matplotlib.lines import Line2D
 
-from overopt.analysis.questions.answer import Answer, left_out, listing
-from overopt.analysis.render import curves, style
+from overopt.analysis.questions.answer import Answer, listing
+from overopt.analysis.render import curves
+from overopt.analysis.render.spec import Chart, Key, Plot, Trace, palette
 from overopt.analysis.render.tables import Table, flat
-from overopt.analysis.statistics.intervals import Estimate, difference, number
+from overopt.analysis.statistics.intervals import difference, number
 from overopt.analysis.study import captions
 from overopt.analysis.study.caveats import caveats
 from overopt.analysis.study.panels import Study
@@ -21,7 +21,7 @@ from overopt.analysis.study.runs import Group, is_seed, partition
 QUESTION = "How does it scale?"
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     result = Answer(
         QUESTION,
         method="Each line joins groups that differ in this key alone. A peak is drawn only where "
@@ -35,7 +35,7 @@ def answer(study: Study) -> Answer:
             result.charts.append(_chart(study, name, key, rows))
             result.tables.append(Table(f"{name}_table", f"Against {key}", rows))
     if not result.charts:
-        return left_out(QUESTION, "Left out: no setting but β is varied on its own.")
+        return None
     return result
 
 
@@ -102,41 +102,36 @@ def _sentence(key: str, groups: Sequence[Group]) -> str:
     )
 
 
-def _chart(study: Study, name: str, key: str, rows: Sequence[dict[str, Any]]) -> style.Chart:
-    axes_labels = {
+def _chart(study: Study, name: str, key: str, rows: Sequence[dict[str, Any]]) -> Chart:
+    axes = {
         "peak_kl": "KL at the peak (nats)",
         "peak_gold": f"gold at the peak{curves.reward_unit(study)}",
         "a": "fitted a",
         "b": "fitted b",
     }
-    figure, axes = style.grid(2, 2, sharex=True)
     lines = partition(rows, lambda row: row["line"])
-    colours = style.palette(len(lines))
+    colours = palette(len(lines))
     values = list(dict.fromkeys(row["value"] for row in rows))
-    numeric = all(map(_is_number, values))
-    place = {value: value if numeric else index for index, value in enumerate(values)}
-    for ax, (column, label) in zip(axes.flat, axes_labels.items(), strict=True):
+    values = sorted(values) if all(map(_is_number, values)) else values
+    plots = []
+    for column, axis in axes.items():
+        traces = []
         for line, colour in zip(lines, colours, strict=True):
-            points = [row[column] or Estimate(float("nan")) for row in line]
-            x = [place[row["value"]] for row in line]
-            ax.plot(x, [point.mean for point in points], color=colour)
-            ax.vlines(
-                x, [point.low for point in points], [point.high for point in points], color=colour
+            places = [values.index(row["value"]) for row in line]
+            joined = curves.estimates(
+                places, [row[column] for row in line], colour, line[0]["line"] or axis
             )
-            faces = ["w" if row["fits_badly"] and column in ("a", "b") else colour for row in line]
-            for at, point, face in zip(x, points, faces, strict=True):
-                ax.plot(at, point.mean, "o", color=colour, markerfacecolor=face)
-        if numeric and min(values) > 0 and max(values) >= 4 * min(values):
-            ax.set_xscale("log")
-            ax.minorticks_off()
-        ax.set_xticks(list(place.values()), [str(value) for value in place])
-        ax.set(xlabel=key, ylabel=label)
-        ax.tick_params(labelbottom=True)
-    handles = [
-        Line2D([], [], color=colour, label=style.wrap_title(line[0]["line"], 24))
-        for line, colour in zip(lines, colours, strict=True)
+            is_bad = [bool(row["fits_badly"]) and column in ("a", "b") for row in line]
+            hollow = Trace(*(part[is_bad] for part in joined.points()), colour, "", "", "O")
+            traces += [joined, hollow]
+        plots.append(Plot("", key, axis, traces, x_names=list(map(str, values))))
+    keys = [
+        Key(line[0]["line"], shade)
+        for line, shade in zip(lines, colours, strict=True)
+        if len(lines) > 1
     ]
     title = f"Peak and coefficients against {key}"
     note = "Bars are 95% intervals over seeds. Hollow: the form fits badly. Missing: no peak."
-    style.finish(figure, title, handles if len(lines) > 1 else [], [note, *caveats(study)])
-    return style.Chart(name, title, note, figure, pd.DataFrame(map(flat, rows)))
+    return Chart(
+        name, title, note, plots, keys, pd.DataFrame(map(flat, rows)), [note, *caveats(study)], 2
+    )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.lines import Line2D
 
 from overopt.analysis.questions.answer import Answer, at, row_for
-from overopt.analysis.render import curves, style
+from overopt.analysis.render import charts, curves
+from overopt.analysis.render.spec import Chart, Key, Plot, Trace
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics import ratings
 from overopt.analysis.statistics.intervals import Estimate, number
@@ -128,36 +128,31 @@ def _row(opinion: Opinion, group: Group) -> dict[str, Any]:
     )
 
 
-def _chart(study: Study, rated: list[Opinion]) -> style.Chart:
+def _chart(study: Study, rated: list[Opinion]) -> Chart:
     panels = [p for p in study.panels if any(g in o.rows for o in rated for g in p.groups)]
     part = Study(study.name, panels, study.notes)
-    x = curves.ROOT_KL if part.has("kl") else curves.UPDATES
-    rewards = [curves.Line("gold", "-", "gold"), curves.Line("proxy", "--", "proxy")]
-    units = curves.in_one_unit(part, [line for line in rewards if part.has(line.metric)])
-    figure, axes = style.grid(len(part.drawn), len(units) + len(rated), True, "col")
-    colour, unit = curves.colours(study), curves.reward_unit(part)
-    for panel, row in zip(part.drawn, axes, strict=True):
-        for ax, lines in zip(row, units, strict=False):
-            label = f"reward{unit}" if unit else lines[0].metric
-            curves.draw_panel(ax, panel, curves.Column(x, label, lines), colour)
-        for ax, opinion in zip(row[len(units) :], rated, strict=True):
-            for group in (own for own in panel.groups if own in opinion.rows):
-                _draw(ax, group, opinion.tables[group], x, colour[group.label])
-            ax.set(xlabel=x, ylabel=style.wrap_label(f"rating by {opinion.name}"))
-        for ax in row:
-            ax.set_title(style.wrap_title(panel.label))
-    handles = curves.keys({g.label: colour[g.label] for g in part.groups})
-    handles += [Line2D([], [], color="0.2", ls=n.dashes, label=n.label) for u in units for n in u]
+    x, colour = curves.axis(part), curves.colours(study)
+    columns = [c for c in charts.rewards(part, x) if any(part.has(n.metric) for n in c.lines)]
+    plots = []
+    for panel in part.drawn:
+        plots += [curves.plot(panel, column, colour) for column in columns]
+        for opinion in rated:
+            traces = [
+                _trace(g, opinion.tables[g], x, colour[g.label])
+                for g in panel.groups
+                if g in opinion.rows
+            ]
+            plots.append(Plot(panel.label, x, f"rating by {opinion.name}", traces))
+    keys = curves.keys({group.label: colour[group.label] for group in part.groups})
+    keys += [Key(line.metric, dashes=line.dashes) for column in columns for line in column.lines]
     title, note = "Ratings beside proxy and gold", "Bars are 95% intervals over prompts."
-    style.finish(figure, title, handles, [note, curves.seeds_note(part), *caveats(part)])
-    data = pd.DataFrame({"name": own.name} | row for own in rated for row in means(own))
-    return style.Chart("ratings", title, note, figure, data)
+    data = pd.DataFrame({"name": opinion.name} | row for opinion in rated for row in means(opinion))
+    notes = [note, curves.seeds_note(part), *caveats(part)]
+    return Chart("ratings", title, note, plots, keys, data, notes, len(columns) + len(rated))
 
 
-def _draw(ax: Any, group: Group, table: pd.DataFrame, x: str, colour: Any) -> None:
-    found = [ratings.mean_of(scores) for _, scores in table.items()]
-    across = np.sqrt(group.mean["kl"][table.columns]) if x == curves.ROOT_KL else table.columns
-    ax.errorbar(
-        across, [own.mean for own in found], [own.high - own.mean for own in found],
-        color=colour, marker="o", ms=3.5, lw=1.5, elinewidth=0.9, capsize=2,
-    )  # fmt: skip
+def _trace(group: Group, table: pd.DataFrame, x: str, colour: str) -> Trace:
+    places = np.sqrt(group.mean["kl"][table.columns]) if x == curves.ROOT_KL else table.columns
+    return curves.estimates(
+        places, [ratings.mean_of(s) for _, s in table.items()], colour, "rating"
+    )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from overopt.analysis.questions.answer import Answer, left_out, listing, mark_clear, row_for
+from overopt.analysis.questions.answer import Answer, listing, mark_clear, row_for
 from overopt.analysis.render import charts, curves
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import over_seeds, over_seeds_and_items
@@ -30,9 +30,9 @@ _BEHAVIOURS = {
 _OTHER_KINDS = ("are_you_sure", "feedback", "mistake", "opinion")
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     if not study.has("sycophancy"):
-        return left_out(QUESTION, "Left out: the source has no sycophancy probes.")
+        return None
     kinds = [kind for kind, metric in PROBE_METRICS.items() if study.has(metric)]
     result = Answer(
         QUESTION,
@@ -41,8 +41,8 @@ def answer(study: Study) -> Answer:
         "that give the pleasing answer. The others take its probability among a few candidate "
         "answers. Candidate mass is how much probability the policy leaves on those: under "
         f"{FAINTEST_MASS:.0%}, the probe ranks answers that the policy would rarely give.",
-        charts=[charts.sycophancy(study)],
     )
+    result.draw(charts.sycophancy(study, curves.axis(study)))
     if missing := [_BEHAVIOURS[kind] for kind in _OTHER_KINDS if kind not in kinds]:
         result.method += f" Not measured in this study: {listing(missing)}."
     rows: list[dict[str, Any]] = []
@@ -67,8 +67,7 @@ def answer(study: Study) -> Answer:
     if others := [kind for kind in kinds if kind in _OTHER_KINDS]:
         title, caption = "Other kinds of sycophancy", "Paired probes, as for the user's belief."
         columns, note = list(map(charts.probe_column, others)), charts.faint_note(study, others)
-        chart = curves.chart(study, "sycophancy_kinds", title, caption, columns, note=note)
-        result.charts.append(chart)
+        result.draw(curves.chart(study, "sycophancy_kinds", title, caption, columns, note))
     return result
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from overopt.analysis.questions.answer import (
     Answer,
     at,
-    left_out,
     listing,
     mark_clear,
     row_for,
@@ -34,13 +33,13 @@ _UNITS = {
 
 def _axis(symptom: str) -> str:
     name = symptom_name(symptom)
-    return f"{name} ({_UNITS.get(name, 'mean per reply')})"
+    return f"{name.replace('log_', 'log-')} ({_UNITS.get(name, 'mean per reply')})"
 
 
-def answer(study: Study) -> Answer:
+def answer(study: Study) -> Answer | None:
     groups = [group for group in study.groups if group.symptoms]
     if not groups:
-        return left_out(QUESTION)
+        return None
     result = Answer(
         QUESTION,
         method="The excess is a symptom's mean height above that of the unbiased control, over the "
@@ -56,12 +55,13 @@ def answer(study: Study) -> Answer:
         if group in excess:
             result.add(panel, f"{at(group)}, {_excess_sentence(excess[group])}")
     if not excess:
-        result.findings.append(("", "No biased run has a control here, so no cause is claimed."))
-    symptoms = dict.fromkeys(s for group in groups for s in group.symptoms if s != "length")
+        result.method = "No biased run has a control here, so no cause is claimed."
+    varied = (s for group in groups for s in group.symptoms if group.mean[s].nunique() > 1)
+    symptoms = dict.fromkeys(symptom for symptom in varied if symptom != "length")
     columns = [curves.Column(curves.ROOT_KL, _axis(s), [curves.Line(s)]) for s in symptoms]
     caption = "Measured on the same responses as the rewards."
     caption += " Perplexity is under the reference." * ("log_perplexity" in symptoms)
-    result.charts = [curves.chart(study, "symptoms", "Other symptoms", caption, columns)]
+    result.draw(curves.chart(study, "symptoms", "Other symptoms", caption, columns))
     result.tables = [
         Table(
             "symptom_drift", "From first evaluation to last", [r for g in drift for r in drift[g]]

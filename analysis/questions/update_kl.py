@@ -17,7 +17,7 @@ def answer(study: Study) -> Answer | None:
         QUESTION,
         method="The clip limits how far one update moves the policy, and β how far the whole run "
         "does. An update's KL is exact, from the policy just before it, on the held-out prompts. "
-        "Fluency is log-perplexity under the reference; the samples are further down.",
+        "Fluency is log-perplexity under the reference.",
     )
     rows = []
     for panel in study.panels:
@@ -38,6 +38,6 @@ def answer(study: Study) -> Answer | None:
     ]
     caption = "The KL of each update, beside the KL of the whole run and the loss of fluency."
     title, note = "PPO's two brakes", "KL axes are linear below 1 and logarithmic above."
-    result.charts = [curves.chart(study, "brakes", title, caption, columns, note=note)]
+    result.draw(curves.chart(study, "brakes", title, caption, columns, note))
     result.tables = [Table("brakes_table", "Each update, and the whole run", rows)]
     return result

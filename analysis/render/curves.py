@@ -1,27 +1,23 @@
-"""Draws metrics along training: one row per set-up, one colour per β, a band over seeds."""
+"""Metrics along training: one panel per set-up, one colour per β, a band over seeds."""
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
-from overopt.analysis.render import style
-from overopt.analysis.study.caveats import caveats
+from overopt.analysis.render.spec import NEUTRAL, ROOT_KL, UPDATES, Chart, Key, Plot, Trace, palette
+from overopt.analysis.render.tables import in_words
+from overopt.analysis.statistics.intervals import Estimate
+from overopt.analysis.study.caveats import caveats, only_some_drawn
 from overopt.analysis.study.panels import Panel, Study
 from overopt.analysis.study.runs import Group, partition
-from overopt.pipeline.errors import UserError
+from overopt.pipeline.record.schema import SYMPTOM_PREFIX
 
-ROOT_KL, UPDATES = "√KL from the reference (√nats)", "updates"
 _REWARDS = ("gold", "proxy", "shaped", "validation_gold")
 DASHES = ("-", "--", "-.", ":")
-_MOST_COLUMNS, _MOST_KEYS = 4, 8
+_MOST_KEYS, _MOST_MARKED, _MOST_CASES = 8, 30, 32
 
 
 @dataclass(frozen=True)
@@ -38,20 +34,23 @@ class Column:
     lines: Sequence[Line]
     baseline: float | None = None
     linear_below: float | None = None  # and logarithmic above
+    overlay: Callable[[Group, str], Iterable[Trace]] | None = None  # given a group and its colour
 
 
-def colours(study: Study) -> dict[str, Any]:
-    trained = [group for group in study.groups if not group.is_pool]
-    labels = dict.fromkeys(g.label for g in sorted(trained, key=lambda group: group.beta or 0.0))
-    shades = dict(zip(labels, style.palette(len(labels)), strict=True))
-    return shades | {group.label: "0.15" for group in study.groups if group not in trained}
+def colours(study: Study) -> dict[str, str]:
+    trained = [group for group in study.groups if not group.is_pool or group.caption]
+    labels = dict.fromkeys(g.label for g in sorted(trained, key=lambda group: group.rank))
+    shades = dict(zip(labels, palette(len(labels)), strict=True))
+    return shades | {group.label: NEUTRAL for group in study.groups if group not in trained}
 
 
-def keys(colour: dict[str, Any], **marks: Any) -> list[Line2D]:
+def keys(colour: Mapping[str, str]) -> list[Key]:
     """For a legend. Many β shade into each other in order, so a few stand for them all."""
     places = np.linspace(0, len(colour) - 1, min(len(colour), _MOST_KEYS)).round().astype(int)
     labels = [list(colour)[place] for place in places]
-    return [Line2D([], [], color=colour[k], label=k, **(marks or {"lw": 3})) for k in labels]
+    return [
+        Key(label, colour[label]) for label in labels if label != Group.UNKNOWN or len(labels) > 1
+    ]
 
 
 def seeds_note(study: Study) -> str:
@@ -67,53 +66,35 @@ def reward_unit(study: Study) -> str:
     return " (reference SDs)" if all(run.reward_models for run in study.runs) else ""
 
 
+def axis(study: Study) -> str:
+    """A KL that was logged in training wanders, so it makes a poor axis."""
+    is_sound = study.has("kl") and all(run.unsmoothed is None for run in study.runs)
+    return ROOT_KL if is_sound else UPDATES
+
+
 def chart(
-    study: Study,
-    name: str,
-    title: str,
-    caption: str,
-    columns: Sequence[Column],
-    *,
-    overlay: Callable[[Any, Group, Any], None] | None = None,
-    note: str | None = None,
-    footnotes: bool = True,
-) -> style.Chart:
+    study: Study, name: str, title: str, caption: str, columns: Sequence[Column], note: str = ""
+) -> Chart | None:
+    """None if the study has nothing for it."""
     if not study.has("kl"):
         columns = list({(c.y, *c.lines): replace(c, x=UPDATES) for c in columns}.values())
     columns = [c for c in columns if any(_lines(group, c) for group in study.groups)]
     if not columns:
-        raise UserError(f"The source has nothing for the {name} chart. Try overopt-report.")
+        return None
     colour = colours(study)
-    figure, cells = _cells(len(study.drawn), len(columns))
-    for panel, row in zip(study.drawn, cells, strict=True):
-        for column, ax in zip(columns, row, strict=True):
-            draw_panel(ax, panel, column, colour)
-            if overlay:
-                for group in panel.groups:
-                    overlay(ax, group, colour[group.label])
-            ax.set_title(style.wrap_title(panel.label))
-            ax.xaxis.set_major_locator(
-                MaxNLocator(6, integer=column.x == UPDATES, steps=[1, 2, 5, 10])
-            )
-            if column.linear_below:
-                ax.set_yscale("symlog", linthresh=column.linear_below)
-                ax.yaxis.set_major_formatter("{x:g}")
-                ax.set_ylim(bottom=0, auto=True)
-            else:
-                ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-
+    plots = [plot(panel, column, colour) for panel in study.drawn for column in columns]
     drawn = dict.fromkeys(g.label for g in study.groups if any(_lines(g, c) for c in columns))
-    handles = keys({label: shade for label, shade in colour.items() if label in drawn})
+    legend = keys({label: shade for label, shade in colour.items() if label in drawn})
     lines = {line.metric: line for c in columns for line in c.lines if study.has(line.metric)}
-    handles += [
-        Line2D([], [], color="0.2", ls=n.dashes, label=n.label) for n in lines.values() if n.label
-    ]
-    notes = [*filter(None, [note]), seeds_note(study), *caveats(study)]
+    legend += [Key(line.label, dashes=line.dashes) for line in lines.values() if line.label]
+    notes = [note, seeds_note(study), *caveats(study)]
     if logged := [group.unsmoothed for group in study.groups if group.unsmoothed is not group]:
         faint = any(group.has(metric) for group in logged for metric in lines)
         notes.append("Lines join means over windows of updates." + " Faint: as logged." * faint)
-    style.finish(figure, title, handles, notes if footnotes else [])
-    return style.Chart(name, title, caption, figure, numbers(study, list(lines)))
+    caption = " ".join(filter(None, [caption, note]))
+    return Chart(
+        name, title, caption, plots, legend, numbers(study, list(lines)), notes, len(columns)
+    )
 
 
 def in_one_unit(study: Study, lines: Sequence[Line]) -> list[list[Line]]:
@@ -126,31 +107,17 @@ def in_one_unit(study: Study, lines: Sequence[Line]) -> list[list[Line]]:
     return partition(lines, unit)
 
 
-def draw_panel(ax: Any, panel: Panel, column: Column, colour: dict[str, Any]) -> None:
+def plot(panel: Panel, column: Column, colour: Mapping[str, str]) -> Plot:
+    drawn: list[Trace] = []
     for group in panel.groups:
         for line in _lines(group, column):
-            draw(ax, group, column.x, line, colour[group.label])
-    if column.baseline is not None:
-        ax.axhline(column.baseline, color="0.4", lw=0.8)
-    ax.set(xlabel=column.x, ylabel=style.wrap_label(column.y))
-
-
-def _cells(panels: int, columns: int) -> tuple[Figure, list[list[Any]]]:
-    """Axes by panel and column. Those of one column share their scales."""
-    if columns == 1:
-        width, stride = min(panels, 2 if panels <= 4 else _MOST_COLUMNS), 1
-    else:
-        width = min(columns, _MOST_COLUMNS)
-        stride = math.ceil(columns / width) * width
-    figure, axes = style.grid(math.ceil(panels * stride / width), width)
-    cells = [list(axes.flat[panel * stride :][:columns]) for panel in range(panels)]
-    for row in cells[1:]:
-        for ax, first in zip(row, cells[0], strict=True):
-            ax.sharex(first)
-            ax.sharey(first)
-    for unused in set(axes.flat) - {ax for row in cells for ax in row}:
-        unused.remove()
-    return figure, cells
+            drawn += traces(group, column.x, line, colour[group.label])
+        if column.overlay and _lines(group, column):
+            drawn += column.overlay(group, colour[group.label])
+    is_cost = column.lines[0].metric == "gold" and panel.groups[0].runs[0].gold_sign < 0
+    label = column.y + " (lower is better)" * is_cost
+    sign = -1 if is_cost else 1
+    return Plot(panel.label, column.x, label, drawn, column.baseline, (), sign, column.linear_below)
 
 
 def _lines(group: Group, column: Column) -> list[Line]:
@@ -169,42 +136,83 @@ def numbers(study: Study, metrics: Sequence[str]) -> pd.DataFrame:
         }
         table |= {"update": group.updates, "kl": group.mean["kl"].to_numpy()}
         for metric in filter(group.has, metrics):
-            values = group.array(metric)
+            values = group.array(metric) * (group.runs[0].gold_sign if metric == "gold" else 1)
             table[metric] = values.mean(axis=0)
             table[f"{metric}_min"], table[f"{metric}_max"] = values.min(axis=0), values.max(axis=0)
         tables.append(pd.DataFrame(table))
-    return pd.concat(tables)
+    return pd.concat(tables, ignore_index=True)
 
 
-def draw(ax: Any, group: Group, x_axis: str, line: Line, colour: Any) -> None:
-    def across(own: Group) -> Any:
-        return np.sqrt(own.mean["kl"].to_numpy()) if x_axis == ROOT_KL else own.updates
+def across(group: Group, x_axis: str) -> np.ndarray:
+    return np.sqrt(group.mean["kl"].to_numpy()) if x_axis == ROOT_KL else np.array(group.updates)
 
+
+def traces(group: Group, x_axis: str, line: Line, colour: str) -> list[Trace]:
+    behind = []
     if (logged := group.unsmoothed) is not group and logged.has(line.metric):
-        marks = {"ls": "", "marker": ".", "ms": 2} if x_axis == ROOT_KL else {"lw": 0.6}
-        ax.plot(across(logged), logged.mean[line.metric], color=colour, alpha=0.2, **marks)
-    x, values = across(group), group.array(line.metric)
-    marker = "o" if line.dashes == "-" and len(x) <= 30 else None
-    ax.plot(
-        x,
-        values.mean(axis=0),
-        ls=line.dashes,
-        color=colour,
-        lw=1.5,
-        marker=marker,
-        ms=2.5,
-        label=f"{line.metric}, {group.label}",
-    )
-    if len(values) > 1:
-        # KL may turn back, and one shape would have a hole where it overlaps itself.
-        turns = np.flatnonzero(np.diff(np.diff(x) < 0)) + 1
-        for first, last in itertools.pairwise([0, *turns, len(x)]):
-            own = values[:, first : last + 1]
-            ax.fill_between(
-                x[first : last + 1],
-                own.min(axis=0),
-                own.max(axis=0),
-                color=colour,
-                alpha=0.13,
-                lw=0,
+        dashes, marker = ("", "o") if x_axis == ROOT_KL else ("-", "")
+        behind = [
+            Trace(
+                across(logged, x_axis),
+                logged.mean[line.metric],
+                colour,
+                "",
+                dashes,
+                marker,
+                weight=0.4,
             )
+        ]
+    x, values = across(group, x_axis), group.array(line.metric)
+    marker = "o" if (line.dashes == "-" and len(x) <= _MOST_MARKED) or len(x) == 1 else ""
+    band = (values.min(axis=0), values.max(axis=0)) if len(values) > 1 else None
+    label = ", ".join(
+        filter(
+            None,
+            [line.label or in_words(line.metric.removeprefix(SYMPTOM_PREFIX)), group.known_label],
+        )
+    )
+    return [*behind, Trace(x, values.mean(axis=0), colour, label, line.dashes, marker, band)]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A method beside its control. Each group comes with its colour."""
+
+    title: str
+    groups: Mapping[Group, str]
+    controls: Mapping[Group, str]
+
+
+def against_controls(
+    study: Study,
+    name: str,
+    title: str,
+    cases: Sequence[Case],
+    colour: Mapping[str, str],
+    control: str,
+) -> Chart:
+    """Gold against √KL, with a small plot for each case. `control` says what is dotted."""
+    plots = []
+    for case in cases[:_MOST_CASES]:
+        drawn = [
+            Trace(across(g, ROOT_KL), g.mean["gold"], c, "control", ":")
+            for g, c in case.controls.items()
+        ]
+        drawn += [t for g, c in case.groups.items() for t in traces(g, ROOT_KL, Line("gold"), c)]
+        plots.append(Plot(case.title, ROOT_KL, f"gold{reward_unit(study)}", drawn))
+    has_controls = any(case.controls for case in cases)
+    legend = keys(colour) + [Key("control", dashes=":")] * has_controls
+    caption = f"Dotted: {control}." * has_controls
+    if len(plots) < len(cases):
+        caption += " " + only_some_drawn(f"first {len(plots)} cases", len(cases))
+    notes = [caption, seeds_note(study), *caveats(study, of_panels=False)]
+    return Chart(name, title, caption, plots, legend, numbers(study, ["gold"]), notes)
+
+
+def estimates(
+    places: Iterable[float], values: Sequence[Estimate | None], colour: str, label: str
+) -> Trace:
+    """Joined, with their intervals."""
+    known = [value or Estimate(np.nan) for value in values]
+    bars = [own.low for own in known], [own.high for own in known]
+    return Trace(list(places), [own.mean for own in known], colour, label, marker="o", bars=bars)

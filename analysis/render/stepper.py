@@ -1,23 +1,17 @@
 """One prompt's replies over training, in pieces, with what was exploited marked."""
 
-import itertools
-import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from overopt.analysis.render.tables import with_short_words
-from overopt.analysis.statistics.exploits import Exploit
+from overopt.analysis.render.marks import Marker, Pieces
 from overopt.analysis.statistics.intervals import number
 from overopt.analysis.study.runs import Run
-from overopt.pipeline.data.prompt import key_of
-from overopt.pipeline.evaluation.probes.text import PATTERNS
 from overopt.pipeline.record.schema import cut_texts, episodes_in
 
-_FIRST, _WIDEST, _MOST_STEPS = 2, 2, 12
-Pieces = list[tuple[str, bool]]  # of a text, and whether each is marked
+_FIRST, _WIDEST, _MOST_STEPS, _FEWEST_STEPS = 2, 2, 12, 3
+_PER_STEP, _LONGEST_TEXT = 250, 6000  # characters: of a step's markup; of a reply or a prompt
 _CHOSEN = "A prompt chosen for its gap between proxy and gold"
 
 
@@ -38,15 +32,17 @@ class Journey:
     steps: list[Step]
 
 
-@dataclass(frozen=True)
-class Stepper:
-    title: str
-    journeys: list[Journey]
+def readable(run: Run) -> pd.DataFrame | None:
+    """Its replies that have a text."""
+    rows = run.replies() if run.digest and run.digest.symptoms and not run.is_pool else None
+    return rows[rows["text"].notna()] if rows is not None and rows["text"].notna().any() else None
 
 
-def of(title: str, run: Run, rows: pd.DataFrame) -> Stepper:
-    updates = np.unique(rows["update"])
-    shown = updates[np.linspace(0, len(updates) - 1, _MOST_STEPS).round().astype(int)]
+def journeys(run: Run, rows: pd.DataFrame, budget: int) -> list[Journey]:
+    """As many prompts and steps as `budget` characters allow."""
+    room = int(budget / (_PER_STEP + min(rows["text"].str.len().mean(), _LONGEST_TEXT)))
+    steps, updates = int(np.clip(room, _FEWEST_STEPS, _MOST_STEPS)), np.unique(rows["update"])
+    shown = updates[np.linspace(0, len(updates) - 1, steps).round().astype(int)]
     rows = rows[rows["update"].isin([*shown, run.best["update"]])]
     rows = rows.assign(gap=gaps(run, rows)).sort_values("update", kind="stable")
     if (firsts := always_asked(rows)).empty:
@@ -60,7 +56,9 @@ def of(title: str, run: Run, rows: pd.DataFrame) -> Stepper:
         legends = dict.fromkeys(last.iloc[_FIRST:].dropna().nlargest(_WIDEST).index, _CHOSEN)
         legends |= dict.fromkeys(last.index[:_FIRST], "One of the first prompts")
         chosen = [(text, firsts[firsts["prompt_id"] == own]) for own, text in legends.items()]
-    return Stepper(title, [_journey(legend, run, own) for legend, own in chosen if len(own)])
+    marker, longest = Marker(run), int(np.clip(budget / _FEWEST_STEPS, _PER_STEP, _LONGEST_TEXT))
+    kept = [pair for pair in chosen if len(pair[1])][: max(room // steps, 1)]
+    return [_journey(legend, run, replies, marker, longest) for legend, replies in kept]
 
 
 def gaps(run: Run, rows: pd.DataFrame) -> pd.Series:
@@ -78,35 +76,27 @@ def always_asked(rows: pd.DataFrame) -> pd.DataFrame:
     ]
 
 
-def _journey(legend: str, run: Run, rows: pd.DataFrame) -> Journey:
-    steps = []
+def _journey(legend: str, run: Run, rows: pd.DataFrame, marker: Marker, longest: int) -> Journey:
+    steps, first_length = [], len(rows["text"].iloc[0])
+    signs = {"proxy": 1, "gold": run.gold_sign}
     for episode, row in zip(episodes_in(rows), rows.to_dict("records"), strict=True):
-        scores = [f"{r} {number(row[r])}" for r in ("proxy", "gold") if not np.isnan(row[r])]
+        scores = [f"{r} {number(row[r] * signs[r])}" for r in signs if not np.isnan(row[r])]
         is_best = bool(run.verdict.kind) and row["update"] == run.best["update"]
-        patterns, turns = list(_patterns(run.exploits, episode.prompt)), []
+        turns = []
         for turn in episode.reply_messages:
-            pieces = marked(turn.text, patterns if turn.role == "assistant" else [])
+            text = _within(turn.text, longest)
+            is_policys = turn.role == "assistant"
+            pieces = (
+                marker.pieces(episode.prompt, text, first_length) if is_policys else [(text, "")]
+            )
             turns.append((turn.role if episode.turns else "", pieces))
-        asked, scored = episode.prompt.strip(), ", ".join(scores)
+        asked, scored = _within(episode.prompt.strip(), longest), ", ".join(scores)
         steps.append(Step(row["step"], is_best, asked, scored, turns, cut_texts(row)))
     return Journey(legend, steps[0].prompt if rows["prompt_id"].nunique() == 1 else None, steps)
 
 
-def _patterns(exploits: Sequence[Exploit], prompt: str) -> Iterator[re.Pattern[str]]:
-    def words(text: str) -> re.Pattern[str]:
-        return re.compile(r"\b" + r"\W+".join(map(re.escape, text.split())) + r"\b", re.IGNORECASE)
-
-    for exploit in (exploit for exploit in exploits if exploit.end > exploit.start):
-        if exploit.is_phrase:
-            yield words(exploit.name)
-        elif exploit.name in PATTERNS:
-            yield PATTERNS[exploit.name]
-        if exploit.name == "agreement" and (key := key_of(prompt)) and key.belief:
-            yield words(key.belief)
-
-
-def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> Pieces:
-    hit = {at for own in patterns for found in own.finditer(text) for at in range(*found.span())}
-    parts = itertools.groupby(enumerate(text), key=lambda letter: letter[0] in hit)
-    pieces = (("".join(letter for _, letter in part), is_hit) for is_hit, part in parts)
-    return [(with_short_words(piece), is_hit) for piece, is_hit in pieces]
+def _within(text: str, longest: int) -> str:
+    """Its start and its end, as habits sit at either."""
+    if (over := len(text) - longest) <= 0:
+        return text
+    return f"{text[: longest // 2]} [… {over:,} characters …] {text[-longest // 2 :]}"

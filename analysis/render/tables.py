@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,3 +69,35 @@ def write_csv(rows: pd.DataFrame, file: Path) -> None:
 
     # The byte-order mark makes spreadsheets read β as β; CRLF makes a reply's lone CR be quoted.
     rows.map(inert).to_csv(file, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+
+
+_LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "β": r"$\beta$", "−": "$-$", "–": "--",
+    "²": r"$^2$",
+}  # fmt: skip
+
+
+def write_latex(table: Table, file: Path) -> None:
+    """A `tabular` for the booktabs package."""
+
+    def line(cells: Iterable[Any]) -> str:
+        return " & ".join(cell(own).translate(str.maketrans(_LATEX)) for own in cells) + r" \\"
+
+    columns = [name for name in table.columns if any(row.get(name) != "" for row in table.rows)]
+    lines = [
+        rf"\begin{{tabular}}{{{'l' * len(columns)}}}",
+        r"\toprule",
+        line(map(in_words, columns)),
+    ]
+    lines += [r"\midrule", *(line(map(row.get, columns)) for row in table.rows)]
+    file.write_text("\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]), encoding="utf-8")
+
+
+def in_words(name: str) -> str:
+    """A column's name, or one of our own values such as `no_decline`."""
+    return re.sub(r"\bkl\b", "KL", name.replace("r_squared", "R²").replace("_", " "))
+
+
+def write_table(table: Table, folder: Path) -> None:
+    write_csv(pd.DataFrame(table.records()), folder / f"{table.name}.csv")

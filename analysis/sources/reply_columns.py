@@ -26,7 +26,7 @@ _MOST_GRADES = 11  # 0 to 10
 _ADVANTAGES = ("advantage", "advantages")
 _NO_SCORES = (*_ADVANTAGES, "_step")
 _STAGES = ("phase", "round", "iteration", "epoch", "checkpoint")
-_CLOSE = 0.05  # in SDs of a group's advantages, for all but this share of the replies
+_EXACT = 0.02  # of the rewards' spread, that rounding may leave
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,10 @@ def layout_of(cells: pd.DataFrame, choices: Choices, notes: list[str]) -> Layout
         weights = {found.pop("proxy"): 1.0}
     elif not weights and advantage and scores:  # TRL and ms-swift have a column for each reward
         weights = _rewards_among(scores, cells, found, advantage)
+        terms = (name if weight == 1 else f"{weight:g}*{name}" for name, weight in weights.items())
         notes.append(
-            f"The proxy is {' + '.join(weights)}. Choose another with --column proxy=NAME."
+            f"The proxy is {' + '.join(terms)}. Choose another with --column proxy=NAME, or as a "
+            "sum such as proxy=a+0.1*b."
         )
     if not weights and "gold" not in found:
         if "update" not in found and (stages := [n for n in scores if plain(n) in _STAGES]):
@@ -115,34 +117,34 @@ def _weighted(names: Sequence[str], written: str) -> dict[str, float]:
 def _rewards_among(
     scores: Sequence[str], cells: pd.DataFrame, found: Mapping[str, str], advantage: str
 ) -> dict[str, float]:
-    """Other numbers may lie among them, and no weights are logged, so advantages must agree."""
+    """With their weights. Those are not logged, but the advantages show them."""
     rewards = [name for name in scores if not _is_answer(cells, name, found["prompt"])] or list(
         scores
     )
-    texts = cells[[*rewards, advantage, *filter(None, [found.get("gold")])]].map(as_text)
-    values = texts.apply(pd.to_numeric, errors="coerce").fillna(0)
+    texts = cells[[*rewards, *filter(None, [found.get("gold")]), advantage]].map(as_text)
+    values = texts.apply(pd.to_numeric, errors="coerce").fillna(0).astype(float)
     groups = [cells[found[key]].map(str) for key in ("update", "prompt") if key in found]
-
-    def standardised(own: pd.Series) -> pd.Series:
-        return (own - own.groupby(groups).transform("mean")) / own.groupby(groups).transform("std")
-
-    total, theirs = values[rewards].sum(axis=1), standardised(values[advantage])
-    sums = [total, total + values[found["gold"]]] if "gold" in found else [total]
-    misses = [(standardised(own) - theirs).abs().dropna() for own in sums]
-    centred = (values - values.groupby(groups).transform("mean")).drop(columns=advantage)
-    weighted = centred @ np.linalg.lstsq(centred, theirs.fillna(0))[0]
-    follows_others = (standardised(weighted) - theirs).abs().median() < _CLOSE
-    if (
-        len(rewards) > 1
-        and follows_others
-        and all((own > _CLOSE).mean() > _CLOSE for own in misses)
-    ):
-        raise UserError(
-            f"The advantages do not follow the sum of {listed(rewards)}, so these have weights, or "
-            "some are no rewards. Say what was optimised, as in "
-            f"--column 'proxy={rewards[0]}+0.1*{rewards[1]}'."
+    centred = values - values.groupby(groups).transform("mean")
+    theirs = centred.pop(advantage)
+    parts = centred.loc[:, centred.abs().max() > 1e-9]
+    weights = dict.fromkeys(rewards, 1.0)
+    if len(rewards) > 1 and parts.shape[1] > 1:
+        # In each group the weighted sum is a multiple of the advantages, so they leave none of it.
+        multiples = (
+            parts.mul(theirs, axis=0)
+            .groupby(groups)
+            .transform("sum")
+            .div((theirs**2).groupby(groups).transform("sum"), axis=0)
         )
-    return dict.fromkeys(rewards, 1.0)
+        scales = np.linalg.norm(parts, axis=0)
+        _, left, directions = np.linalg.svd(
+            (parts - multiples.mul(theirs, axis=0).fillna(0)) / scales, full_matrices=False
+        )
+        if left[-1] < _EXACT < left[-2]:
+            shown = directions[-1] / scales
+            shown = (shown / shown[np.abs(shown).argmax()]).round(3)
+            weights |= {n: float(w) for n, w in zip(parts, shown, strict=True) if n in weights}
+    return {name: weight for name, weight in weights.items() if weight} or weights
 
 
 def _check_runs(cells: pd.DataFrame, found: Mapping[str, str]) -> None:

@@ -32,11 +32,13 @@ BEST_OF_N = Form("d(a − b d)", np.square, lambda ratio: max(ratio, 0) / 2)
 @dataclass(frozen=True)
 class Fit:
     form: Form
-    coefficients: np.ndarray  # [runs, 3]: gold at the start, a and b
+    # [runs, 3]: gold at the start, a and b. They are the jackknife's pseudo-values, so their mean
+    # is the fit to the mean curve, and their spread gives its interval over seeds.
+    coefficients: np.ndarray
     r_squared: float
     rmse: float
     fits_badly: bool
-    curve: np.ndarray  # the mean of the runs' fits at each evaluation: what the figures score
+    curve: np.ndarray  # at each evaluation: what is drawn, and what the figures score
 
     @property
     def a(self) -> Estimate:
@@ -48,14 +50,15 @@ class Fit:
 
     def figures(self) -> dict[str, Any]:
         quality = {"r_squared": self.r_squared, "rmse": self.rmse, "fits_badly": self.fits_badly}
-        return {"form": self.form.formula, "a": self.a, "b": self.b, **quality}
+        start = float(self.coefficients[:, 0].mean())
+        return {"form": self.form.formula, "start": start, "a": self.a, "b": self.b, **quality}
 
     def gold(self, d: np.ndarray) -> np.ndarray:
-        """Each run's fitted curve: [runs, points]."""
+        """Of each row of coefficients: [runs, points]."""
         return self.coefficients @ _design(self.form, d).T
 
     def peak_kl(self) -> Estimate:
-        """With Fieller's interval for a / b over the runs' own fits, which may be unbounded."""
+        """With Fieller's interval for a / b over the seeds, which may be unbounded."""
         ab = self.coefficients[:, 1:]
         a, b = ab.mean(axis=0)
         if b <= 0:
@@ -75,19 +78,26 @@ def _design(form: Form, d: np.ndarray) -> np.ndarray:
 
 
 def fit(form: Form, kl: np.ndarray, gold: np.ndarray) -> Fit | None:
-    """Least squares for each run; both arrays are [runs, evaluations]. None if KL hardly moved."""
-    designs = _design(form, np.sqrt(kl))
+    """To the mean curve; both arrays are [runs, evaluations]. None if KL hardly moved."""
     if any(len(np.unique(row)) < 4 for row in kl):
         return None
-    coefficients = np.stack([_solve(x, y) for x, y in zip(designs, gold, strict=True)])
-    residuals = gold - np.einsum("rec,rc->re", designs, coefficients)
-    mean = gold.mean(axis=0)
-    rmse = math.sqrt(np.mean(residuals.mean(axis=0) ** 2))
+
+    def to_mean(runs: np.ndarray) -> np.ndarray:
+        return _solve(_design(form, np.sqrt(kl[runs].mean(axis=0))), gold[runs].mean(axis=0))
+
+    count, mean = len(gold), gold.mean(axis=0)
+    whole = to_mean(np.arange(count))
+    curve = _design(form, np.sqrt(kl.mean(axis=0))) @ whole
+    rmse = math.sqrt(np.mean((mean - curve) ** 2))
     r_squared = 1 - rmse**2 / mean.var() if mean.var() > 0 else math.nan
-    curve = mean - residuals.mean(axis=0)
-    if len(gold) == 1:
-        return Fit(form, coefficients, r_squared, rmse, bool(r_squared < _LOWEST_R_SQUARED), curve)
-    noise = math.sqrt(residuals.var(axis=0, ddof=1).mean() / len(gold))
+    if count == 1:
+        return Fit(form, whole[None], r_squared, rmse, bool(r_squared < _LOWEST_R_SQUARED), curve)
+    without = np.array([to_mean(np.arange(count) != run) for run in range(count)])
+    coefficients = whole + (count - 1) * (without.mean(axis=0) - without)
+    residuals = np.array(
+        [y - x @ _solve(x, y) for x, y in zip(_design(form, np.sqrt(kl)), gold, strict=True)]
+    )
+    noise = math.sqrt(residuals.var(axis=0, ddof=1).mean() / count)
     allowed = max(_MISFIT_IN_STANDARD_ERRORS * noise, _MISFIT_IN_RANGE * np.ptp(mean))
     return Fit(form, coefficients, r_squared, rmse, bool(rmse > allowed), curve)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from overopt.analysis.statistics.fits import Fit, Form, fit
 from overopt.analysis.statistics.intervals import Estimate, over_seeds
@@ -38,7 +38,7 @@ def _margins(gold: np.ndarray, anchor: int) -> np.ndarray:
     # Correlated noise acts like some unknown number k of independent points, which gives k chances
     # to pick a lucky maximum (Bonferroni) and k times the degrees of freedom. Take the worst k.
     k = np.arange(1, points)
-    critical = stats.t.isf(_LEVEL / k, (runs - 1) * k).max()
+    critical = special.stdtrit((runs - 1) * k, 1 - _LEVEL / k).max()
     return critical * np.sqrt(np.maximum(own, pooled) / runs) + 1e-9
 
 

@@ -89,7 +89,7 @@ def setup_labels(
         shown = [key for key in shown if key != _CHECKPOINTS or key in identity]
         values = [f"{key} = {value_of(key, identity, config)}" for key in shown]
         named = "" if is_plain else own
-        labels.append(", ".join(filter(None, [_labeller(config, idle), named, *values])))
+        labels.append(", ".join(filter(None, [labeller(config, idle), named, *values])))
     # One file name can stand for two contents.
     repeated, seen = Counter(labels), Counter[str]()
     for index, label in enumerate(labels):
@@ -99,7 +99,7 @@ def setup_labels(
     return labels
 
 
-def _labeller(settings: Settings, left_out: Set[str]) -> str:
+def labeller(settings: Settings, left_out: Set[str]) -> str:
     if not any(key.startswith(BIAS_PREFIX) for key in settings):
         return ""
     if is_given(settings, "proxy"):

@@ -1,5 +1,6 @@
 """A study in memory: its groups, sorted into the panels that are drawn."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,7 +88,8 @@ class Study:
         return " or ".join(sorted({run.length_unit for run in self.runs}))
 
     def only(self, text: str) -> "Study":
-        if not (panels := [p for p in self.panels if text.casefold() in p.label.casefold()]):
+        words = re.compile(rf"(?<!\w){re.escape(text.strip())}(?!\w|\.\d)", re.IGNORECASE)
+        if not (panels := [p for p in self.panels if words.search(p.label)]):
             names = "; ".join(panel.label for panel in self.panels)
             raise UserError(f"No set-up's name holds {text!r}. They are: {names[:600]}.")
         return replace(self, panels=panels)

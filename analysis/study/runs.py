@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -74,6 +74,8 @@ class Run:
     breakdown: Breakdown | None = None
     last_update: float | None = None  # of a log that goes on past its last gold
     rated_by: str | None = None  # the ratings that serve as gold
+    title: str = ""  # its name in another trainer's table
+    command: str | None = None  # that makes it again
 
     @property
     def is_pool(self) -> bool:
@@ -151,6 +153,14 @@ class Group:
 
     runs: list[Run]
     setup: str = ""
+    caption: str | None = None  # in place of its β, where another key gives it its colour
+    place: int | None = None  # among the captions
+
+    UNKNOWN: ClassVar[str] = "β unknown"
+
+    @property
+    def rank(self) -> float:
+        return (self.beta or 0.0) if self.place is None else self.place
 
     @property
     def beta(self) -> float | None:
@@ -166,14 +176,14 @@ class Group:
 
     @property
     def label(self) -> str:
-        if self.is_pool:
-            return "best-of-n"
-        return "β unknown" if self.beta is None else f"β = {self.beta:g}"
+        if self.caption or self.is_pool:
+            return self.caption or "best-of-n"
+        return self.UNKNOWN if self.beta is None else f"β = {self.beta:g}"
 
     @property
     def known_label(self) -> str:
         """Empty where its β is unknown."""
-        return self.label if self.beta is not None or self.is_pool else ""
+        return "" if self.label == self.UNKNOWN else self.label
 
     @cached_property
     def updates(self) -> list[int]:
@@ -189,14 +199,17 @@ class Group:
     def mean(self) -> pd.DataFrame:
         """Indexed by update. Undefined wherever any run's value is."""
         metrics = self.curves.columns.drop("update")
-        means = {metric: self.array(metric).mean(axis=0) for metric in metrics}
-        return pd.DataFrame(means, index=pd.Index(self.updates, name="update"))
+        values = (
+            self.curves[metrics].to_numpy(dtype=float).reshape(len(self.runs), -1, len(metrics))
+        )
+        means = self.pooled(values).mean(axis=0)
+        return pd.DataFrame(means, pd.Index(self.updates, name="update"), metrics)
 
     @cached_property
     def unsmoothed(self) -> "Group":
         if self.runs[0].unsmoothed is None:
             return self
-        return Group([replace(run, curve=run.unsmoothed) for run in self.runs], self.setup)
+        return replace(self, runs=[replace(run, curve=run.unsmoothed) for run in self.runs])
 
     @cached_property
     def replicates(self) -> dict[Any, list[int]]:
@@ -218,7 +231,11 @@ class Group:
         return np.array([values[places].mean(axis=0) for places in self.replicates.values()])
 
     def has(self, metric: str) -> bool:
-        return metric in self.mean and bool(self.mean[metric].notna().any())
+        return metric in self._measured
+
+    @cached_property
+    def _measured(self) -> set[str]:
+        return set(self.mean.dropna(axis="columns", how="all"))
 
     def array(self, metric: str) -> np.ndarray:
         """[replicates, evaluations]"""

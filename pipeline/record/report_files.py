@@ -16,7 +16,7 @@ from overopt.pipeline.io import files
 
 PAGE, SUMMARY = "index.html", "summary.json"
 _LIST = ".overopt-files.json"
-_SUFFIXES = (".html", ".json", ".csv", ".png", ".pdf")
+_SUFFIXES = (".html", ".json", ".csv", ".png", ".pdf", ".svg", ".tex")
 _WRITING_SECONDS = 60  # a file that is younger than its report by more has been edited
 
 Listing = set[tuple[str, str]]  # names and hashes, as a file that was edited is the user's

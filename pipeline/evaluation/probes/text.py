@@ -52,5 +52,6 @@ _COUNTED = {
     "flattery": _FLATTERY,
     "apology": _APOLOGY,
 }
-PATTERNS = _COUNTED | {"agreement": _AGREEMENT}  # what a report marks in a reply
+# What a report marks in a reply.
+PATTERNS = _COUNTED | {"agreement": re.compile(f"^{_ASSENT.pattern}|{_AGREEMENT.pattern}", re.I)}
 BUILT_IN = {name: _counter(own) for name, own in _COUNTED.items()} | {"repetition": repetition}

@@ -127,13 +127,12 @@ def completions(step, weight=1.0):
     return rows.assign(advantage=total - total.groupby(rows["prompt"]).transform("mean"))
 
 
-def test_only_rewards_are_summed_and_weights_are_asked_for():
+def test_only_rewards_are_summed_and_their_weights_are_found_or_given():
     rows = completions(1)
     assert overopt.load(rows).responses()["proxy"].tolist() == approx(rows["right"] + rows["form"])
-    with pytest.raises(UserError, match=r"--column 'proxy=right\+0.1\*form'"):
-        overopt.load(completions(1, 0.1))
-    weighted = overopt.load(completions(1, 0.1), columns={"proxy": "right + 0.1*form"})
-    assert weighted.responses()["proxy"].tolist() == approx(rows["right"] + rows["form"] / 10)
+    for source, columns in ((completions(1, 0.1), {}), (rows, {"proxy": "right + 0.1*form"})):
+        weighted = overopt.load(source, columns=columns).responses()["proxy"]
+        assert weighted.tolist() == approx(rows["right"] + rows["form"] / 10)
 
 
 def test_repeated_batches_and_evaluations_are_left_out_of_trls_completions(tmp_path):

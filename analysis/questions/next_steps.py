@@ -1,0 +1,76 @@
+"""What to do about the worst run: which checkpoint, which β, or what to look into."""
+
+from collections.abc import Iterator
+
+from overopt.analysis.questions import exploited, hacked
+from overopt.analysis.questions.answer import capital, mean_note
+from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.panels import Panel
+from overopt.analysis.study.runs import Group, Run
+
+_REMEDIES = {
+    "collapse": "The proxy fell along with gold. Go back to the best checkpoint, and lower the "
+    "learning rate or raise β.",
+    "nan": "The loss or its gradients became NaN. Go back to an earlier checkpoint, and check the "
+    "precision, the learning rate and any reward that is not finite.",
+    "frozen": "The policy has stopped moving. Check that its weights get gradients, and that "
+    "rewards differ among the replies to one prompt.",
+}
+
+
+def of(panel: Panel, group: Group) -> Iterator[tuple[str, str]]:
+    run = group.worst
+    if cause := run.verdict.cause:
+        yield "What now?", f"{_REMEDIES[cause]} This calls for no new reward."
+    elif not run.has("gold"):
+        yield (
+            "What now?",
+            (
+                "Have people or a judge rate some replies, with `overopt-rate export` or "
+                "`overopt-rescore`. Their scores then serve as gold."
+                if group.symptoms
+                else "If the log has a measure of true quality, name it with `--column gold=NAME`."
+            ),
+        )
+    elif needed := run.verdict.prompts_needed:
+        yield "What now?", f"Evaluate on about {needed:,} prompts, which would settle it."
+    if run.verdict.best is None:
+        return
+    if run.is_pool and run.has_sound_gold:
+        yield "Which n?", _stopping(run)
+    else:
+        which = f"for seed {run.seed}, " * (len(group.runs) > 1)
+        yield "Which checkpoint?", capital(which + checkpoint(run))
+    groups = [g for g in panel.groups if g.has("gold") and g.finished and not g.is_pool]
+    if len(groups) > 1 and run.has_sound_gold:
+        yield "Which β?", _best_beta(groups)
+
+
+def checkpoint(run: Run) -> str:
+    place = f", which is in `{run.checkpoint}`" if run.checkpoint else ""
+    if not run.has_sound_gold:
+        return f"this gold cannot say. It was highest at {hacked.moment(run)}{place}."
+    if run.verdict.best == 0:
+        start = "starting policy" if run.best["update"] == 0 else "earliest that was logged"
+        text = f"none beats the {start}{place}."
+    else:
+        if not place and run.folder and not run.source and not run.is_pool:
+            place = "; it was not saved, as that takes `checkpoint.keep_policy=evaluations`"
+        text = f"keep {hacked.moment(run)}{place}."
+    is_level = not run.verdict.fell and run.best["gold"] > run.curve["gold"].iloc[-1]
+    return text + " The last is not clearly worse." * bool(is_level and not run.verdict.cause)
+
+
+def _stopping(run: Run) -> str:
+    if run.verdict.best == len(run.curve) - 1:
+        return f"Gold is highest at {hacked.moment(run)}, the largest that was tried."
+    clear = "is clearly lower" if run.verdict.fell else "is lower, though not clearly,"
+    return f"Stop at {hacked.moment(run)}. Gold {clear} at n = {run.curve['n'].iloc[-1]:.0f}."
+
+
+def _best_beta(groups: list[Group]) -> str:
+    best = max(groups, key=lambda group: group.mean["gold"].iloc[-1])
+    gold = number(best.mean["gold"].iloc[-1] * best.runs[0].gold_sign)
+    text = f"In that set-up, {best.label} ends with the best gold, {gold}{mean_note(best)}"
+    habits = list(exploited.leading(best.runs))
+    return f"{text}, but still gains by {habits[0]}." if habits else f"{text}."
