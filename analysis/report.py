@@ -1,9 +1,7 @@
 """Puts every answer on one page that works offline, and in summary.json."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from overopt.analysis.questions import (
     beta,
@@ -27,14 +25,11 @@ from overopt.analysis.questions import (
     symptoms,
     update_kl,
 )
-from overopt.analysis.questions.answer import Answer
 from overopt.analysis.render import charts, curves, figures, pages, tables
 from overopt.analysis.render.spec import Chart
-from overopt.analysis.study.captions import method
-from overopt.analysis.study.caveats import caveats
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.probing import VALUES_FILE
-from overopt.analysis.study.runs import Group, Run
+from overopt.analysis.summary import summary_of
 from overopt.pipeline.progress import track
 from overopt.pipeline.record import report_files, schema
 
@@ -68,7 +63,7 @@ def _write_files(study: Study, out: Path, width: str | None) -> list[Path]:
     if study.probe_values is not None:
         schema.write_table(out / VALUES_FILE, dict(study.probe_values.items()))
     lines = headline.lines(study)
-    summary = _summary(study, lines, answers)
+    summary = summary_of(study, lines, answers)
     schema.write_json(out / report_files.SUMMARY, summary)
     glance = _glance(study)
     # A study of one panel has its first chart at the top already.
@@ -87,72 +82,3 @@ def _glance(study: Study) -> Chart | None:
     part = replace(study, panels=[headline.featured(study)[0]])
     chart = charts.overoptimisation(part, curves.axis(part)) or charts.length(part, curves.UPDATES)
     return chart and replace(chart, caption=curves.seeds_note(part))
-
-
-def _summary(
-    study: Study, lines: Sequence[headline.Line], answers: Sequence[Answer]
-) -> dict[str, Any]:
-    return {
-        "format_version": schema.FORMAT_VERSION,
-        "study": study.name,
-        "footing": list(map(vars, study.footing)),
-        # Charts print the failed checks too. The page has them in its headline.
-        "caveats": [line for line in caveats(study) if line not in study.failures.values()],
-        "notes": study.notes,
-        "interval_scope": study.interval_scope,
-        "headline": [{"lead": line.lead, "text": line.text.replace("`", "")} for line in lines],
-        "runs": [_judged(group, run) for group in study.groups for run in group.runs],
-        "groups": [_summarise(group) for group in study.groups],
-        "ratings": {o.name: second_opinions.means(o) for o in study.opinions if o.is_rated},
-        "findings": [
-            {"question": answer.question, "setup": setup, "text": text}
-            for answer in answers
-            for setup, text in answer.findings
-        ],
-        "tables": {t.name: t.records() for a in answers for t in a.tables if not t.is_text},
-    }
-
-
-def _judged(group: Group, run: Run) -> dict[str, Any]:
-    found = run.digest and run.digest.exploits
-    return {
-        "id": run.name,
-        "setup": group.setup,
-        "curve": group.label,
-        "seed": run.seed,
-        "verdict": run.verdict.kind,
-        "cause": run.verdict.cause,
-        "onset": run.verdict.onset,
-        "best_update": run.best_update,
-        "checkpoint": run.checkpoint,
-        "command": run.command,
-        **tables.flat({"fall": run.verdict.fall}),
-        "prompts_needed": run.verdict.prompts_needed,
-        "gap": found and found.gap,
-        "unexplained": found and found.unexplained,
-        "exploits": [tables.flat(exploited.record(e, found.gap)) for e in found.found]
-        if found
-        else [],
-        "changes": list(map(changed.record, run.changes)),
-        "smallest_change": run.digest and run.digest.changes and run.digest.changes.smallest,
-    }
-
-
-def _summarise(group: Group) -> dict[str, Any]:
-    found, fit, logged = group.peak, group.peak.fit, group.runs[0].as_logged(group.unsmoothed.mean)
-    return {
-        "setup": group.setup,
-        "curve": group.label,
-        "optimiser": group.optimiser,
-        "beta": group.beta,
-        "method": method(group.runs[0].settings),
-        "seeds": [run.seed for run in group.runs],
-        "runs": [run.name for run in group.runs],
-        "peak_status": found.status,
-        "runs_peaked": group.runs_peaked,
-        "peak": found.kl and tables.flat({"kl": found.kl, "gold": found.gold}),
-        "fit": fit and tables.flat(fit.figures()),
-        "start": logged.iloc[0].to_dict(),
-        "end": logged.iloc[-1].to_dict(),
-        "highest_gold": group.unsmoothed.mean["gold"].max() * group.runs[0].gold_sign,
-    }

@@ -21,15 +21,3 @@ hydra:
   sweep:
     dir: ${output_dir}/store/.hydra
     subdir: .
-  help:
-    app_name: overopt
-    template: |
-      overopt [-m] [--config-dir DIR] KEY=VALUE ...
-
-      Runs a reward-hacking study. With -m, sweeps the experiment's grid and any KEY=A,B,C.
-      With --config-dir, experiment=NAME also finds your own DIR/experiment/NAME.yaml.
-
-      $APP_CONFIG_GROUPS
-      Keys, with their values for this command:
-
-      $CONFIG

@@ -6,13 +6,14 @@ import overopt.pipeline.io.interrupts  # noqa: F401
 import os
 import signal
 import sys
+from importlib import metadata
 from types import FrameType
 
 import hydra
 
 from overopt.pipeline.commands.study import StudyCallback
-from overopt.pipeline.config import presets
-from overopt.pipeline.config.composing import prepared, refusing
+from overopt.pipeline.config import help, presets
+from overopt.pipeline.config.composing import compose, prepared, refusing
 from overopt.pipeline.launch.sweep import run_job
 from overopt.pipeline.progress import say
 from overopt.pipeline.redaction import without_secrets
@@ -32,6 +33,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _stop)
     words = ["--cfg" if word == "-c" else word for word in sys.argv[1:]]  # or it might be -cd
     options, words = presets.OPTIONS.parse_known_args(words)
+    if "--version" in words:
+        print(f"overopt {metadata.version('overopt')}")
+        return
+    if {"-h", "--help"} & set(words):
+        with refusing():
+            keys = [word for word in words if "=" in word and not word.startswith("-")]
+            print(help.text(compose(keys, options), [options.config_dir, options.config_path]))
+        return
     with refusing(), presets.chosen(options) as name:
         sys.argv[1:] = prepared(words)  # Hydra and wandb both read it, and store it
         try:

@@ -59,6 +59,7 @@ def drafts_in(
     for piece, own, name in zip(pieces, settings, run_names(pieces, settings, title), strict=True):
         steps = one_row_per_update(piece.filter(_MEASURED), is_log, tally)
         draft = Draft(name, steps, first(piece, "beta"), first(piece, "seed"), own)
+        draft.title = str(first(piece, "run") or "")
         if "update" in steps:
             draft.breakdown = health.breakdown(steps)
             draft.last_update = steps.dropna(

@@ -94,7 +94,15 @@ def run_from(
         started=_started(description, folder),
         footing=[Check(**check) for check in description.get("footing", ())],
         notes=description.get("notes", ()),
+        title=description.get("title", ""),
+        command=None if source else _command(description["config"]),
     )
+
+
+def _command(config: dict[str, Any]) -> str:
+    from overopt.pipeline.config import remaking  # an audit need not wait for Hydra's import
+
+    return remaking.command(config)
 
 
 def _started(description: dict[str, Any], folder: Path | None) -> float:

@@ -10,7 +10,15 @@ from typing import Literal
 
 import pandas as pd
 
-from overopt.analysis.sources import curves, logs, spreadsheet, tables, trainers
+from overopt.analysis.sources import (
+    curves,
+    logs,
+    replicates,
+    spreadsheet,
+    tables,
+    trainers,
+    wandb_logs,
+)
 from overopt.analysis.sources.columns import Choices
 from overopt.analysis.sources.folder import read_folder, read_runs
 from overopt.analysis.sources.replies import import_replies
@@ -20,7 +28,7 @@ from overopt.analysis.study.assembling import assemble
 from overopt.analysis.study.completing import complete
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.probing import Probes
-from overopt.analysis.study.runs import Run
+from overopt.analysis.study.runs import Run, is_seed, partition
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.sheets import Sheet
 from overopt.pipeline.progress import doing, track
@@ -88,6 +96,12 @@ def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path
     try:
         if not isinstance(source, str):
             return _table(spreadsheet.of_frame(source), name, choices, records)
+        if (
+            wandb_logs.files_in(path)
+            and not schema.run_folders(path)
+            and not logs.newest_state(path)
+        ):
+            return read_wandb(name, choices)
         if path.match(logs.EVENTS):
             return _log(logs.of_tensorboard(path, path.resolve().parent.name), name, choices)
         return (_file if path.is_file() else _folder)(path, name, choices, records)
@@ -167,6 +181,12 @@ def _without_copies(runs: Sequence[Run], notes: list[str]) -> list[Run]:
 
 def _kept_apart(runs: list[Run]) -> list[Run]:
     """Audited runs that nothing but their names tell apart are not known to be replicates."""
+    for alike_runs in partition(
+        [run for run in runs if run.source], lambda run: run.identity_without(is_seed)
+    ):
+        stems = replicates.stems([(run.title, run.seed) for run in alike_runs])
+        for run, stem in zip(alike_runs, stems, strict=True):
+            run.identity = {"run": stem, **run.identity} if stem is not None else run.identity
     alike = Counter(run.identity_without(lambda _: False) for run in runs)
     for run in [r for r in runs if r.source and alike[r.identity_without(lambda _: False)] > 1]:
         run.identity = {**run.identity, "run": run.name}

@@ -5,7 +5,8 @@ stay apart when in doubt.
 """
 
 import json
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +16,11 @@ import pandas as pd
 
 from overopt.analysis.sources.columns import SEED_KEY, listed
 from overopt.analysis.study.judging import Breakdown
-from overopt.analysis.study.runs import BETA_KEY, Run
+from overopt.analysis.study.runs import BETA_KEY, Run, partition
 
+_SEED_IN_A_NAME = re.compile(
+    r"(?<![a-z])(seed|s|run|r|rep|replicate|trial)[ _=-]?\d+(?![\d.e])|^\d+$"
+)
 _ENOUGH_SHARED = 0.8  # of the updates; with fewer, replicates are interpolated
 _SAME_KL_GRID = 0.1  # the widest gap between replicates in √KL, as a share of the largest √KL
 
@@ -33,6 +37,7 @@ class Draft:
     finished: bool = True
     breakdown: Breakdown | None = None
     last_update: float | None = None  # with either score
+    title: str = ""  # in a table's column of runs
 
 
 def unique(names: Sequence[str]) -> list[str]:
@@ -46,13 +51,29 @@ def unique(names: Sequence[str]) -> list[str]:
     return found
 
 
+def stems(runs: Sequence[tuple[str, Any]]) -> list[str | None]:
+    """What is left of each run's name without its seed, or None where names tell nothing apart.
+
+    Runs with seeds of their own may have any names, unless those hold a figure or come in families.
+    """
+    found = []
+    for title, seed in runs:
+        own_seed = rf"(?<![^\W_])(?<![\d.]e-)(?<!\d\.){re.escape(str(seed))}$"
+        bare = _SEED_IN_A_NAME.sub("", title.casefold())
+        found.append("" if title == str(seed) else re.sub(own_seed, "", bare).strip(" _-.,/"))
+    has_seeds = all(seed is not None for _, seed in runs)
+    is_telling = len(set(found)) < len(found) or any(map(str.isdigit, "".join(found)))
+    are_apart = len(set(found)) > 1 and (is_telling or not has_seeds)
+    return [stem if are_apart else None for stem in found]
+
+
 def runs_from(drafts: Sequence[Draft], tally: Counter[str], notes: list[str]) -> list[Run]:
     """Runs whose identities are equal, seeds aside, only where they may be averaged."""
     notes += [f"{sentence} ({count})." for sentence, count in tally.items() if count]
-    sets: dict[str, list[Draft]] = defaultdict(list)
     for draft in drafts:
         draft.curve = draft.curve.dropna(axis="columns", how="all")
-        sets[json.dumps([draft.beta, draft.settings], sort_keys=True)].append(draft)
+    for members in partition(drafts, _settings):
+        _tell_apart_by_name(members, notes)
     if lacking := [draft.name for draft in drafts if "proxy" not in draft.curve]:
         notes.append(
             f"No proxy score was found for {listed(lacking)}, so only gold is drawn. Name it with "
@@ -63,12 +84,28 @@ def runs_from(drafts: Sequence[Draft], tally: Counter[str], notes: list[str]) ->
     if any("update" not in draft.curve for draft in drafts):
         notes.append("There is no update column, so rows are taken to be in training order.")
     runs = []
-    for members in sets.values():
+    for members in partition(drafts, _settings):
         # An unfinished run is left out later, and must not shorten the others' grid first.
         used = [draft for draft in members if draft.finished] or members
         apart = len(members) > 1 and not (_are_replicates(members, notes) and _align(used, notes))
         runs += [_run(draft, apart) for draft in members]
     return runs
+
+
+def _settings(draft: Draft) -> str:
+    return json.dumps([draft.beta, draft.settings], sort_keys=True)
+
+
+def _tell_apart_by_name(drafts: Sequence[Draft], notes: list[str]) -> None:
+    found = stems([(draft.title, draft.seed) for draft in drafts])
+    if found[0] is not None and not all(d.beta is None and d.seed is None for d in drafts):
+        notes.append(
+            f"The names of runs {listed([draft.name for draft in drafts])} differ in more than a "
+            "seed, so only those of like names are averaged. If all are replicates, use "
+            "--column seed=run."
+        )
+        for draft, stem in zip(drafts, found, strict=True):
+            draft.settings = draft.settings | {"run": stem}
 
 
 def _are_replicates(drafts: Sequence[Draft], notes: list[str]) -> bool:
@@ -162,4 +199,5 @@ def _run(draft: Draft, apart: bool) -> Run:
         has_updates=has_updates,
         breakdown=draft.breakdown,
         last_update=draft.last_update,
+        title=draft.title,
     )

@@ -240,6 +240,7 @@ def _describe(
     decisive = {**traits, "run": name_or_number(traits["run"])}
     description = {
         "id": schema.run_name(name, str(Path(source).resolve()), decisive),
+        "title": traits["run"],
         "source": kind,
         "optimiser": optimiser,
         "config": {optimiser: {"beta": traits["beta"]}},

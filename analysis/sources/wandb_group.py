@@ -1,25 +1,22 @@
-"""Reads the runs of one wandb group: ours from their record, other trainers' from their config."""
+"""Reads the runs that wandb holds: ours from their record, other trainers' from their config."""
 
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from overopt.analysis.sources import spreadsheet, trainers
+from overopt.analysis.sources import spreadsheet, trainers, wandb_logs
 from overopt.analysis.sources.columns import Choices, listed, missing
 from overopt.analysis.sources.curves import drafts_in
 from overopt.analysis.sources.folder import run_from, training_means
 from overopt.analysis.sources.replicates import Draft, runs_from, unique
+from overopt.analysis.sources.wandb_logs import Logged
 from overopt.analysis.study.runs import Run
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.trees import flatten
 
-_ADDRESS = re.compile(r"wandb://([^/]+)/([^/]+)/(.*[^/])/*")
-_UNDER_WAY = ("running", "pending", "preempting")
-# The client's own retries would keep a report waiting for many minutes.
-_RETRIES = {"x_graphql_retry_max": 3, "x_graphql_retry_wait_max_seconds": 1}
 _BETA = re.compile(r"(.*[./])?(beta|kl_beta|(init_)?kl_coeff?)")
 _OF_THE_CONFIG = ("run", "beta", "β", "seed", "ppo.beta", "ppo.seed")
 _SEED = re.compile(r"(.*[./_])?seed")
@@ -27,24 +24,10 @@ _SEED = re.compile(r"(.*[./_])?seed")
 _STORAGE = re.compile(r"(.*[./])?(output_dir|logging_dir|run_name|hub_model_id)")
 
 
-@dataclass(eq=False)
-class _Logged:
-    name: str
-    state: str
-    config: dict[str, Any]
-    description: dict[str, Any] | None  # run.json, if the run is ours
-    history: list[dict[str, Any]]
-
-    @property
-    def finished(self) -> bool:
-        return self.state == "finished"
-
-
-def read_wandb(address: str, choices: Choices) -> tuple[list[Run], list[str]]:
-    if not (parts := _ADDRESS.fullmatch(address)):
-        raise UserError(f"{address} does not name a group. Write wandb://entity/project/group.")
+def read_wandb(source: str, choices: Choices) -> tuple[list[Run], list[str]]:
+    """`source` is an address, or a folder of offline runs."""
     notes: list[str] = []
-    logged = _newest(_download(parts[1], parts[2], parts[3], notes), notes)
+    logged = _newest(wandb_logs.read(source, notes), notes)
     # Ours first, so that they keep their ids if another trainer used the same name.
     logged.sort(key=lambda run: run.description is None)
     for run, name in zip(logged, unique([run.name for run in logged]), strict=True):
@@ -52,95 +35,11 @@ def read_wandb(address: str, choices: Choices) -> tuple[list[Run], list[str]]:
     runs = [own for run in logged if run.description and (own := _ours(run, notes))]
     runs += _theirs([run for run in logged if not run.description], choices, notes)
     if not runs:
-        raise UserError(" ".join([f"No run of {address} can be charted.", *notes]))
+        raise UserError(" ".join([f"No run of {source} can be charted.", *notes]))
     return runs, notes
 
 
-def _download(entity: str, project: str, group: str, notes: list[str]) -> list[_Logged]:
-    """Oldest first."""
-    import wandb
-
-    server, found, logged = "wandb", 0, []
-    in_use = _has_active_run()  # then wandb's settings and its service are the user's to end
-    try:
-        settings = None if in_use else wandb.Settings(silent=True, **_RETRIES)
-        server = wandb.setup(settings).settings.base_url
-        path, filters = f"{entity}/{project}", {"group": group}
-        for run in _connect(server).runs(path, filters, order="+created_at", lazy=False):
-            if run.job_type == "report":
-                continue
-            found += 1
-            description = _description(run.config)
-            name = str((description or {}).get("id") or run.name or run.id)
-            if run.state != "finished" and run.state not in _UNDER_WAY:
-                notes.append(f"Run {name} is marked {run.state}, so it is left out.")
-                continue
-            # history() samples 500 rows, and scan_history(keys=...) drops rows that lack a key.
-            history = [_scalars(row) for row in run.scan_history()]
-            logged.append(_Logged(name, run.state, run.config, description, history))
-    except UserError:
-        raise
-    except Exception as error:  # the client's errors share no base class
-        if "Could not find project" in str(error):
-            raise UserError(
-                f"{server} has no project {entity}/{project} that this login can see. Check the "
-                "spelling, or log in to another account with `wandb login --relogin`."
-            ) from None
-        raise UserError(
-            f"Reading from {server} failed ({error}). Check the connection and WANDB_BASE_URL, "
-            "or give the study's folder instead."
-        ) from None
-    finally:
-        if not in_use:
-            wandb.teardown()
-    if not found:
-        raise UserError(
-            f"{entity}/{project} has no training runs in the group {group!r}. The group is the "
-            "study's name; runs logged offline need `wandb sync` first."
-        )
-    return logged
-
-
-def _has_active_run() -> bool:
-    """`wandb.run` knows nothing of runs that were begun with reinit="create_new"."""
-    from wandb.sdk.wandb_setup import singleton
-
-    return singleton().most_recent_active_run is not None
-
-
-def _connect(server: str) -> Any:
-    import wandb
-
-    try:
-        if _has_active_run() or wandb.login(prompt=False, verify=False):
-            return wandb.Api()
-    except wandb.errors.AuthenticationError as error:
-        raise UserError(
-            f"{server} could not be reached, or refused the login ({error}). Check the connection "
-            "and WANDB_BASE_URL, or run `wandb login --relogin`."
-        ) from None
-    raise UserError(
-        f"There is no wandb login for {server}, or wandb is set to stay offline. Run `wandb login` "
-        "or `wandb online`, set WANDB_API_KEY, or give the study's folder instead."
-    )
-
-
-def _description(config: Mapping[str, Any]) -> dict[str, Any] | None:
-    try:
-        description = json.loads(config["record"])
-    except (KeyError, TypeError, ValueError):
-        return None  # another trainer may have a setting of that name
-    ours = isinstance(description, dict) and "format_version" in description
-    return description if ours else None
-
-
-def _scalars(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Without tables and histograms, and without the nulls that pad archived rows."""
-    kept = {k: v for k, v in row.items() if not (isinstance(v, Mapping) and "_type" in v)}
-    return {k: v for k, v in flatten(kept).items() if isinstance(v, int | float | str)}
-
-
-def _newest(logged: Sequence[_Logged], notes: list[str]) -> list[_Logged]:
+def _newest(logged: Sequence[Logged], notes: list[str]) -> list[Logged]:
     attempts = defaultdict(list)
     for run in logged:
         # Other trainers give one name to all seeds: there, only the same config is a repeat.
@@ -155,7 +54,7 @@ def _newest(logged: Sequence[_Logged], notes: list[str]) -> list[_Logged]:
     return kept
 
 
-def _ours(run: _Logged, notes: list[str]) -> Run | None:
+def _ours(run: Logged, notes: list[str]) -> Run | None:
     assert run.description is not None
     lines = [row for row in run.history if "eval/kl" in row]
     if not lines:
@@ -173,7 +72,7 @@ def _ours(run: _Logged, notes: list[str]) -> Run | None:
         ) from None
 
 
-def _theirs(logged: Sequence[_Logged], choices: Choices, notes: list[str]) -> list[Run]:
+def _theirs(logged: Sequence[Logged], choices: Choices, notes: list[str]) -> list[Run]:
     drafts, tally, assumed = [], Counter[str](), list[str]()
     left_out = defaultdict(list)
     for run in logged:
@@ -189,7 +88,7 @@ def _theirs(logged: Sequence[_Logged], choices: Choices, notes: list[str]) -> li
     return runs_from(drafts, tally, notes)
 
 
-def _draft(run: _Logged, choices: Choices, tally: Counter[str], assumed: list[str]) -> Draft:
+def _draft(run: Logged, choices: Choices, tally: Counter[str], assumed: list[str]) -> Draft:
     config, columns = flatten(run.config), choices.columns
     switched_on = None if "beta" in columns else trainers.verls_beta_keys(config)
     beta_keys = _keys(config, "beta", _BETA, columns) if switched_on is None else switched_on

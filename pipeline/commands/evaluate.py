@@ -1,6 +1,7 @@
 """Evaluates any trainer's checkpoints as one run of a study, and writes the study's report."""
 
 import overopt.pipeline.io.interrupts  # noqa: F401
+from overopt.pipeline.record.wandb_login import resolve_mode
 
 # isort: split
 import argparse
@@ -15,7 +16,6 @@ from overopt.pipeline.config.schema import Config
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io import checkpoints, files
 from overopt.pipeline.progress import doing, say
-from overopt.pipeline.record import tracking
 from overopt.pipeline.stages import retesting
 from overopt.pipeline.store import judge_keys
 from overopt.pipeline.store.plan import Plan, make_plan
@@ -71,6 +71,6 @@ def _checked(config: Config) -> Config:
     check_inputs(config)
     retesting.retest([config])
     judge_keys.check(config)
-    tracking.resolve_mode(config.tracking.mode)
+    resolve_mode(config.tracking.mode)
     check_writable(config.study_dir)
     return config

@@ -20,10 +20,11 @@ from overopt.pipeline.io import user_code
 from overopt.pipeline.launch import failures, sharing
 from overopt.pipeline.launch.sweep import overrides_of, plan_of, plans_of
 from overopt.pipeline.progress import doing, say
-from overopt.pipeline.record import schema, tracking
+from overopt.pipeline.record import naming, schema, tracking
+from overopt.pipeline.record.wandb_login import resolve_mode
 from overopt.pipeline.stages import retesting
 from overopt.pipeline.store import judge_keys, storage
-from overopt.pipeline.store.plan import Plan, make_plan
+from overopt.pipeline.store.plan import Plan, describe, make_plan
 
 _MANY_JOBS = 100
 
@@ -35,6 +36,7 @@ class StudyCallback(Callback):
     """
 
     unfinished: ClassVar["StudyCallback | None"] = None
+    _is_search = False  # the sweeper chooses its jobs as it goes, as Optuna's does
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A launcher pickles its callbacks, even to disk, and the plans hold secrets in clear."""
@@ -48,8 +50,14 @@ class StudyCallback(Callback):
         with refusing(), doing("checking the jobs"):
             launcher = config.hydra.launcher
             workers = launcher.n_jobs if launcher._target_.endswith("JoblibLauncher") else None
-            self._check(config, plans_of(config, kwargs["config_name"]), workers)
-        if self._done_before == len(self._plans):  # Hydra would compose each job twice more
+            self._is_search = not config.hydra.sweeper._target_.endswith(".BasicSweeper")
+            plans = (
+                [plan_of(config)] if self._is_search else plans_of(config, kwargs["config_name"])
+            )
+            self._check(config, plans, workers)
+        if (
+            self._done_before == len(self._plans) and not self._is_search
+        ):  # Hydra would compose each job twice more
             for number, plan in enumerate(self._plans, start=1):
                 say(f"[{number}/{len(self._plans)}] {plan.name}: already done")
             self.conclude()
@@ -74,13 +82,15 @@ class StudyCallback(Callback):
         progress.speak_as("")
         if sharing.torchrun_rank():
             return
-        configs = [plan.config for plan in self._plans if plan.is_done()]
+        configs = [plan.config for plan in self._plans if self._is_search or plan.is_done()]
         studies = {c.study_dir: c for c in configs if c.stage == "optimise" and c.eval.points}
         failed = len(self._plans) - len(configs)
         try:
             with refusing(), doing("writing the report"):
                 for config in studies.values():
-                    write_study_report(config, upload=len(configs) > self._done_before)
+                    write_study_report(
+                        config, upload=self._is_search or len(configs) > self._done_before
+                    )
         finally:
             if failed and len(self._plans) > 1:
                 say(failures.table(self._plans))
@@ -92,7 +102,7 @@ class StudyCallback(Callback):
         configs = [plan.config for plan in plans]
         _check_torchrun(configs, joblib_workers)
         for mode in {config.tracking.mode for config in configs}:
-            tracking.resolve_mode(mode)
+            resolve_mode(mode)
         for config in configs:
             check_inputs(config)
         retesting.retest([config for config in configs if not config.dry_run])
@@ -117,7 +127,11 @@ class StudyCallback(Callback):
             judge_keys.check(config)
         self._done_before = len(plans) - len(to_do)
         judge_keys.announce(configs)
-        sharing.announce(self._plans, joblib_workers)
+        sharing.announce(self._plans, joblib_workers, is_search=self._is_search)
+        runs = [describe(plan.last) for plan in plans if plan.config.stage == "optimise"]
+        runs += [run for folder in set(studies) for run in naming.stored(folder)]
+        searched = [key for key, own in overrides_of(command).items() if own.is_sweep_override()]
+        naming.announce(naming.differing(runs) + searched * self._is_search)
         StudyCallback.unfinished = self
 
 
@@ -167,8 +181,8 @@ def write_study_report(config: Config, *, upload: bool) -> None:
     with storage.locked(config.study_dir / "report"):
         study = load_study([str(config.study_dir)], probes=config.probes.text)
         page, images = write_report(study, schema.report_folder(config.study_dir))
-        if upload:
-            tracking.mirror_charts(tracking.Destination.of(config), images)
+        if upload and images:
+            tracking.mirror_report(tracking.Destination.of(config), images)
     if advice := tracking.offline_advice(config.study_dir):
         say(advice)
     print(f"Report: {page}")

@@ -1,6 +1,8 @@
 """Mirrors a study from its record to wandb. Doing so twice makes no duplicates."""
 
 import overopt.pipeline.io.interrupts  # noqa: F401
+from overopt.analysis.summary import outcome
+from overopt.pipeline.record.wandb_login import resolve_mode
 
 # isort: split
 import argparse
@@ -12,7 +14,7 @@ from overopt.pipeline.config.composing import refusing
 from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.progress import say, track
-from overopt.pipeline.record import schema, tracking
+from overopt.pipeline.record import naming, schema, tracking
 from overopt.pipeline.store import storage
 
 _KEYS = ("tracking.mode", "tracking.project", "tracking.entity", "tracking.samples")
@@ -33,8 +35,9 @@ def main() -> None:
             if schema.read_description(folder)["status"] == "finished":
                 schema.check_whole(folder)
         destination = _destination(study, runs[0], arguments.settings)
-        if (mode := tracking.resolve_mode(destination.settings.mode)) == "disabled":
+        if (mode := resolve_mode(destination.settings.mode)) == "disabled":
             raise UserError("Tracking is disabled. Set tracking.mode to online or offline.")
+        naming.announce(naming.differing(list(naming.stored(study))))
         mirrored = 0
         for folder in track(runs, "mirroring"):
             if storage.is_being_written(folder):
@@ -44,13 +47,13 @@ def main() -> None:
                 # One run's consent to send text is not another's.
                 samples = _destination(study, folder, arguments.settings).settings.samples
                 settings = replace(destination.settings, samples=samples)
-                if not tracking.mirror(replace(destination, settings=settings), folder):
+                if not tracking.mirror(replace(destination, settings=settings), folder, outcome):
                     sys.exit(1)
             mirrored += 1
         # An audit's folder may hold pictures of the user's. Each of ours has its numbers beside it.
         pictures = sorted(schema.report_folder(study).glob("*.png"))
         if charts := [p for p in pictures if all(p.with_suffix(s).exists() for s in _WITH_A_CHART)]:
-            tracking.mirror_charts(destination, charts)
+            tracking.mirror_report(destination, charts)
     print(f"Mirrored {mirrored} runs.")
     if mode == "offline":
         say(tracking.offline_advice(study) or "")

@@ -1,9 +1,12 @@
 """Finds the settings that were asked for but bear on nothing in a job."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from overopt.pipeline.config.schema import OPTIMISERS, Config
+from overopt.pipeline.io.trees import flatten
 
 _TRAINING = ("width", "layers", "epochs", "batch_size", "lr", "precision", "damaged")
 _MODEL = ("name", "revision", "train", "label", "outputs", "reads", "append_end", "max_")
@@ -27,7 +30,7 @@ def warnings(asked: Mapping[str, str], configs: Sequence[Config]) -> list[str]:
 
 def _reason(key: str, values: str, config: Config, asked: Mapping[str, str]) -> str | None:
     section, _, name = key.partition(".")
-    own, data = config.optimiser, config.data
+    own = config.optimiser
     if section in OPTIMISERS and section != own and key != "ppo.temperature":
         if "optimiser" in asked and f"{own}.{name}" in asked:
             return None  # each optimiser has been given its own
@@ -39,6 +42,23 @@ def _reason(key: str, values: str, config: Config, asked: Mapping[str, str]) -> 
             f"it does not reach {own}, whose {name} stays {getattr(config.training, name)}. "
             f"To set that, type {own}.{name}={values}"
         )
+    return next((why for keys, why in _idle(config).items() if f"{key}=".startswith(keys)), None)
+
+
+def used(config: Config) -> dict[str, Any]:
+    """The settings that have a value and bear on the job, under dotted names."""
+    others = [f"{name}." for name in OPTIMISERS if name != config.optimiser]
+    unused = (*others, *(key for keys in _idle(config) for key in keys))
+    return {
+        key: value
+        for key, value in flatten(dataclasses.asdict(config)).items()
+        if value is not None and (key == "ppo.temperature" or not key.startswith(unused))
+    }
+
+
+def _idle(config: Config) -> dict[tuple[str, ...], str]:
+    """The beginnings of keys that do nothing, with the reason."""
+    data = config.data
     reasons = {
         ("sft.batch_size", "sft.lr", "sft.precision", "sft.seed"): (
             not config.sft.epochs and "sft.epochs is 0"
@@ -80,4 +100,4 @@ def _reason(key: str, values: str, config: Config, asked: Mapping[str, str]) -> 
         )
         reasons[(f"{role}.judge",)] = not reward.judge.model and f"{role}.judge.model is not set"
         reasons[f"{role}.width", f"{role}.layers"] = reward.name and f"{role}.name is set"
-    return next((why for keys, why in reasons.items() if why and f"{key}=".startswith(keys)), None)
+    return {keys: why for keys, why in reasons.items() if why}

@@ -17,6 +17,7 @@ from overopt.pipeline.errors import UserError
 _NOT_READ_AS_TEXT = re.compile(  # the whole value, or one of a sweep or of a list
     r"(^\[?|,) *([-+.\d][\w.+-]*|true|false|nan|inf)(?=,|\]?$)", re.IGNORECASE
 )
+_PLAIN = re.compile(r"(?!(true|false|null|nan|inf)$)[a-z/][\w./:-]*", re.IGNORECASE | re.ASCII)
 
 
 def is_text(key: str) -> bool:
@@ -47,12 +48,12 @@ def prepared(override: str) -> str:
         values = [OverridesParser.create().parse_override(choice).value() for choice in choices]
     if (concealed := redaction.set_aside(name, values)) == values:
         return str(parsed.input_line)
-    return f"{key}={','.join(map(_spelt, concealed))}"
+    return f"{key}={','.join(map(spelt, concealed))}"
 
 
 def _parsed(key: str, value: str) -> Override:
     # With a comma, it may be one value or a sweep.
-    for spelling in (value, *([] if "," in value else [_spelt(value)])):
+    for spelling in (value, *([] if "," in value else [spelt(value)])):
         with suppress(HydraException):
             return OverridesParser.create().parse_override(f"{key}={spelling}")
     raise UserError(
@@ -62,11 +63,13 @@ def _parsed(key: str, value: str) -> Override:
     )
 
 
-def _spelt(value: Any) -> str:
+def spelt(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{_spelt(item)}" for name, item in value.items()) + "}"
+        return "{" + ",".join(f"{name}:{spelt(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(_spelt, value))}]"
+        return f"[{','.join(map(spelt, value))}]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
     if isinstance(value, str):
         return QuotedString(value, Quote.single).with_quotes()
     return json.dumps(value).replace("Infinity", "inf")

@@ -30,13 +30,13 @@ _RATE_TIMES_WIDTH = {
 }  # fmt: skip
 _FASTER_WITH_LORA = 10
 _WIDTH_NAMES, _USUAL_WIDTH = ("hidden_size", "n_embd", "d_model", "dim"), 1024
-_KEYS = (*_FOR_PRETRAINED, *_RATE_TIMES_WIDTH)
+AUTO_KEYS = (*_FOR_PRETRAINED, *_RATE_TIMES_WIDTH)
 
 
 def open_defaults() -> DictConfig:
     """What presets and the command line are laid over."""
     tree = OmegaConf.create(defaults())
-    for key in _KEYS:
+    for key in AUTO_KEYS:
         OmegaConf.update(tree, key, AUTO)
     return tree
 
@@ -63,7 +63,7 @@ def without_auto(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return {
         name: without_auto(value, f"{prefix}{name}.") if isinstance(value, Mapping) else value
         for name, value in tree.items()
-        if not (value == AUTO and f"{prefix}{name}" in _KEYS)
+        if not (value == AUTO and f"{prefix}{name}" in AUTO_KEYS)
     }
 
 

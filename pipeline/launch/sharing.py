@@ -79,7 +79,11 @@ def free_gpus(store_dir: Path, gpus: int, wanted: int) -> Iterator[list[int]]:
         yield held
 
 
-def announce(plans: Sequence[Plan], joblib_workers: int | None) -> None:
+def announce(plans: Sequence[Plan], joblib_workers: int | None, *, is_search: bool = False) -> None:
+    if is_search:  # its jobs are not known yet
+        workers = joblib.effective_n_jobs(joblib_workers or 1)
+        os.environ[_VARIABLE] = json.dumps([None, workers, [], os.getpid()])
+        return
     workers = min(joblib.effective_n_jobs(joblib_workers or 1), len(plans))
     common = [kind for kind in plans[0].keys if len({plan.keys[kind] for plan in plans}) == 1]
     planned = [plan.last.key[:_KEY_LETTERS] for plan in plans]

@@ -22,7 +22,9 @@ from overopt.pipeline.io.files import naming_lack_of_room
 from overopt.pipeline.io.trees import flatten
 from overopt.pipeline.launch import failures, sharing
 from overopt.pipeline.progress import doing, say, track
+from overopt.pipeline.record import schema
 from overopt.pipeline.store.plan import Plan, make_plan
+from overopt.pipeline.store.stage import RUN
 
 _MOST_JOBS = 5000
 
@@ -84,8 +86,18 @@ def _composed(
         yield configs[shape]
 
 
-def run_job(composed: DictConfig) -> None:
-    """Reports a failure at once and returns, so that the other jobs go on."""
+def _final_gold(plan: Plan) -> float:
+    if plan.last.kind != RUN:
+        return math.nan
+    folder = plan.last.folder
+    golds = {n["update"]: n.get("eval/gold") for n in schema.read_metrics(folder) if "eval/kl" in n}
+    stop = schema.read_description(folder).get("early_stop")
+    gold = golds.get(stop["kept_update"] if stop else max(golds, default=None))
+    return math.nan if gold is None else gold
+
+
+def run_job(composed: DictConfig) -> float:
+    """Returns its final gold, for a sweeper. A failure is reported, and the other jobs go on."""
     if composed.get("dry_run") or "study" not in (HydraConfig.get().callbacks or ()):
         raise UserError("This job was not checked, so it is not run. Keep hydra.callbacks.study.")
     plan = None
@@ -105,16 +117,18 @@ def run_job(composed: DictConfig) -> None:
         prefix = "" if share.side_by_side > 1 else place
         if plan.is_done():
             say(f"{prefix}{plan.name}: already done")
-            return
+            return _final_gold(plan)
         say(prefix + plan.name)
         with doing("loading torch"):
             from overopt.pipeline.launch import job
 
         with naming_lack_of_room(plan.last.folder):  # for any write that does not name its file
             job.run(plan, share)
+        return math.nan if sharing.torchrun_rank() else _final_gold(plan)
     except FAULTS as error:
         rank = sharing.torchrun_rank()
         progress.mute(False)
         failures.report(None if rank else plan, error)
         if rank is not None:  # the others are waiting for this process, so torchrun must end them
             os._exit(1)
+        return math.nan

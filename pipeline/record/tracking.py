@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 import secrets
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +14,13 @@ from typing import Any, cast
 from filelock import FileLock
 
 from overopt.pipeline.config.schema import Config, TrackingConfig
-from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.environment import environment
 from overopt.pipeline.io.trees import flatten
 from overopt.pipeline.progress import doing, say
-from overopt.pipeline.record import schema
+from overopt.pipeline.record import naming, report_files, schema, wandb_contents
 from overopt.pipeline.record.schema import FORMAT_VERSION, Columns, without_nan
+from overopt.pipeline.record.wandb_contents import Outcome
+from overopt.pipeline.record.wandb_login import resolve_mode, wandbs_own
 from overopt.pipeline.redaction import for_the_record, without_secrets
 
 _SECONDS_TO_START, _SECONDS_TO_FINISH = 20, 60
@@ -29,6 +29,7 @@ _SAMPLE_COLUMNS = ("prompt", "text", "tokens", "proxy", "gold")
 _USERS_TEXT = ("data.path", "data.prompts", "data.demonstrations", "data.corpus", "labels.extra")
 # wandb gives each metric one x-axis, so these are logged a second time to be drawn against KL.
 _AGAINST_KL = ("proxy", "gold", "truth")
+REPORT = "report"
 
 
 @dataclass(frozen=True)
@@ -72,48 +73,6 @@ def _may_send_text(settings: TrackingConfig, config: Mapping[str, Any]) -> bool:
     return settings.samples or ("data" in config and not any(map(given.get, _USERS_TEXT)))
 
 
-def _wandbs_own() -> Any:
-    """What `wandb offline`, `wandb init` and the WANDB_ variables have set, as wandb reads it."""
-    import wandb
-
-    settings = wandb.Settings(silent=True)
-    try:
-        settings.update_from_system_settings()
-        settings.update_from_env_vars(dict(os.environ))
-    except (ValueError, wandb.errors.Error) as error:
-        raise UserError(f"A WANDB_ variable cannot be used. Correct it: {error}") from None
-    return settings
-
-
-def resolve_mode(requested: str) -> str:
-    if requested == "auto" and (own := _wandbs_own().mode) in ("offline", "dryrun", "disabled"):
-        return "disabled" if own == "disabled" else "offline"
-    if requested not in ("auto", "online"):
-        return requested
-    if _is_logged_in():
-        return "online"
-    if requested == "auto":
-        return "offline"
-    raise UserError(
-        "tracking.mode=online needs a wandb login. Run `wandb login`, set WANDB_API_KEY, "
-        "or use tracking.mode=offline."
-    )
-
-
-def _is_logged_in() -> bool:
-    """wandb looks for its own credentials, with no prompt and no connection."""
-    quiet = {"WANDB_MODE": "online", "WANDB_SILENT": "true", "WANDB_ERROR_REPORTING": "false"}
-    with environment(quiet):
-        import wandb
-
-        try:
-            return bool(wandb.login(prompt=False, verify=False))
-        except wandb.errors.Error as error:
-            raise UserError(f"wandb's login cannot be used: {error}. Run `wandb login`.") from None
-        finally:
-            wandb.teardown()  # or it would keep these settings
-
-
 class Tracker:
     """Does nothing until it is started, or after wandb has raised."""
 
@@ -124,6 +83,7 @@ class Tracker:
         self.sends_text = self._samples_due = False
         self._line = self._lines_held = 0  # a line's number is its step, so none is sent twice
         self.failed = False
+        self._curve: list[Mapping[str, float]] = []
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -143,17 +103,16 @@ class Tracker:
         return self._run is not None and not self.broken
 
     def start(
-        self, destination: Destination, mode: str, name: str, job_type: str, variant: str
+        self, destination: Destination, mode: str, identifier: str, name: str, job_type: str
     ) -> None:
         with self._forgiving():
             import wandb
 
-            identifier = destination.id_of(name + variant)
             # The record is replayed from its start, so an earlier offline attempt would repeat it.
             for earlier in destination.folder.glob(f"offline-run-*-{identifier}"):
                 shutil.rmtree(earlier)
             self._run = wandb.init(
-                project=destination.settings.project or _wandbs_own().project or "overopt",
+                project=destination.settings.project or wandbs_own().project or "overopt",
                 entity=destination.settings.entity,
                 group=destination.group,
                 name=name,
@@ -197,9 +156,8 @@ class Tracker:
                 description.pop("error", None)  # it may quote a reply
             # `record` lets a report be made from wandb alone.
             whole = {"format_version": FORMAT_VERSION, **without_nan(description)}
-            run.config.update(
-                {**description["config"], "record": json.dumps(whole)}, allow_val_change=True
-            )
+            config = wandb_contents.config(description) | {"record": json.dumps(whole)}
+            run.config.update(config, allow_val_change=True)
             run.define_metric("update")
             for family in ("eval", "train", "time"):
                 run.define_metric(f"{family}/*", step_metric="update")
@@ -218,6 +176,7 @@ class Tracker:
     def log(self, line: Mapping[str, float]) -> None:
         self._line += 1
         with_samples, self._samples_due = self._samples_due, False
+        self._curve += [line] * ("eval/kl" in line)
         if not self._active or self._line <= self._lines_held:
             return
         with self._forgiving():
@@ -229,18 +188,56 @@ class Tracker:
             }
             if with_samples:
                 data["samples"] = wandb.Table(["update", *_SAMPLE_COLUMNS], list(self._rows))
-            self._run.log(data, step=self._line - 1, commit=True)
+            # An evaluation stays open until the next line, as the chart joins the last one.
+            self._run.log(data, step=self._line - 1, commit="eval/kl" not in line)
 
-    def log_charts(self, images: Sequence[Path]) -> None:
+    def conclude(self, outcome: Callable[[], Outcome]) -> None:
+        """With the chart of proxy and gold, and the run's entry of summary.json."""
+        if not (self._active and self._curve):
+            return
+        with self._forgiving():
+            if self._line > self._lines_held:
+                rows = [
+                    {name: line.get(f"eval/{name}") for name in ("kl", *wandb_contents.REWARDS)}
+                    for line in self._curve
+                ]
+                self._run.log(wandb_contents.chart({"": rows}), step=self._line - 1, commit=True)
+            self._run.summary.update(wandb_contents.brief(outcome(), self.sends_text))
+
+    def log_report(self, folder: Path, images: Sequence[Path], sends_text: bool) -> None:
         if not self._active:
             return
         with self._forgiving():
+            import pandas as pd
             import wandb
 
-            content = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(images)))).hexdigest()
-            if self._run.config.get("charts") != content:
-                self._run.log({f"report/{image.stem}": wandb.Image(str(image)) for image in images})
-                self._run.config.update({"charts": content}, allow_val_change=True)
+            outcomes = schema.read_json(folder / report_files.SUMMARY)["runs"]
+            runs = [
+                {key: run[key] for key in ("id", "setup", "curve", "seed")}
+                | wandb_contents.brief(run, sends_text)
+                for run in outcomes
+            ]
+            digest = hashlib.sha256(
+                b"".join([repr(runs).encode(), *map(Path.read_bytes, sorted(images))])
+            )
+            if self._run.config.get("charts") == digest.hexdigest():
+                return
+            data = {f"report/{image.stem}": wandb.Image(str(image)) for image in images}
+            data["runs"] = wandb.Table(list(runs[0]), [list(run.values()) for run in runs])
+            if (numbers := folder / "overoptimisation.csv").exists():
+                groups = (
+                    pd.read_csv(numbers)
+                    .fillna({"setup": ""})
+                    .groupby(["setup", "curve"], sort=False)
+                )
+                data |= wandb_contents.chart(
+                    {
+                        ", ".join(filter(None, names)): rows.to_dict("records")
+                        for names, rows in groups
+                    }
+                )
+            self._run.log(data)
+            self._run.config.update({"charts": digest.hexdigest()}, allow_val_change=True)
 
     def finish(self) -> None:
         if self._run is not None:
@@ -253,20 +250,22 @@ class Tracker:
 
 
 @contextmanager
-def tracked(
-    destination: Destination, name: str, job_type: str, variant: str = ""
-) -> Iterator[Tracker]:
+def tracked(destination: Destination, key: str, name: str, job_type: str) -> Iterator[Tracker]:
     tracker, mode = Tracker(), resolve_mode(destination.settings.mode)
     if mode == "disabled":
         yield tracker
         return
     # Tables are staged with the study, so that it can be copied elsewhere.
-    values = {"WANDB_MODE": mode, "WANDB_DATA_DIR": str(destination.folder / "data")}
+    values: dict[str, str | None] = {"WANDB_DATA_DIR": str(destination.folder / "data")}
+    # Within a wandb sweep this variable outranks the id that we pass.
+    values |= {"WANDB_MODE": mode, "WANDB_RUN_ID": (identifier := destination.id_of(key))}
+    if job_type == REPORT:
+        values |= {"WANDB_SWEEP_ID": None, "WANDB_SWEEP_PARAM_PATH": None}
     if mode == "offline":
         values["WANDB_ERROR_REPORTING"] = "false"  # only this makes offline mean no connection
     with environment(values):
         try:
-            tracker.start(destination, mode, name, job_type, variant)
+            tracker.start(destination, mode, identifier, name, job_type)
             yield tracker
         except BaseException:
             tracker.failed = True
@@ -282,21 +281,28 @@ def tracked_run(
     """Brought up to date with the record. Other weights upstream make it another wandb run."""
     upstream = json.dumps(description.get("stage_contents"))
     upstream += "".join(description.get("superseded", ()))
-    with tracked(destination, description["id"], description["optimiser"], upstream) as tracker:
+    name = naming.name(description, naming.announced())
+    with tracked(
+        destination, description["id"] + upstream, name, description["optimiser"]
+    ) as tracker:
         tracker.sends_text = _may_send_text(destination.settings, description["config"])
         tracker.describe(description)
         tracker.replay(folder)
         yield tracker
 
 
-def mirror(destination: Destination, folder: Path) -> bool:
+def mirror(destination: Destination, folder: Path, outcome: Callable[[Path], Outcome]) -> bool:
     """A run that is not training, from its record. Returns whether wandb took it."""
     description = schema.read_description(folder)
     with tracked_run(destination, description, folder) as tracker:
         tracker.failed = description["status"] != "finished"
+        if not tracker.failed:
+            tracker.conclude(lambda: outcome(folder))
     return not tracker.broken
 
 
-def mirror_charts(destination: Destination, images: Sequence[Path]) -> None:
-    with tracked(destination, "report", "report") as tracker:
-        tracker.log_charts(images)
+def mirror_report(destination: Destination, images: Sequence[Path]) -> None:
+    runs = naming.stored(destination.study_dir)
+    sends_text = all(_may_send_text(destination.settings, run["config"]) for run in runs)
+    with tracked(destination, REPORT, REPORT, REPORT) as tracker:
+        tracker.log_report(images[0].parent, images, sends_text)

@@ -22,7 +22,7 @@ from overopt.pipeline.progress import doing, say
 from overopt.pipeline.record import schema
 from overopt.pipeline.record.tracking import Destination, tracked_run
 from overopt.pipeline.record.writer import RunWriter
-from overopt.pipeline.stages import optimise
+from overopt.pipeline.stages import optimise, outcome
 from overopt.pipeline.stages.recorder import evaluate_reference, record_tables, scores_line
 from overopt.pipeline.stages.results import StoredPolicy, opened
 from overopt.pipeline.stages.task import Task
@@ -68,6 +68,7 @@ def evaluate(task: Task, checkpoints: Sequence[Checkpoint], knows_beta: bool) ->
                 writer.add_metrics(line)
                 tracker.log(line)
                 say(f"update {update}: {scores_line(line)}")
+            outcome.send(tracker, folder, task.config)
         writer.set_status("finished")
     return failures
 

@@ -20,7 +20,7 @@ from overopt.pipeline.progress import say
 from overopt.pipeline.record import provenance, rewinding, schema
 from overopt.pipeline.record.tracking import Destination, Tracker, tracked_run
 from overopt.pipeline.record.writer import CHECKPOINT_FILE, NullWriter, RunWriter
-from overopt.pipeline.stages import accounting, footing
+from overopt.pipeline.stages import accounting, footing, outcome
 from overopt.pipeline.stages.defences import shaped_reward
 from overopt.pipeline.stages.recorder import Recorder, scores_line
 from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
@@ -74,7 +74,9 @@ def build(
             details = recorder.finish()
             details["footing"] = description["footing"] + recorder.signal()
         if details:
+            writer.set_status("running", **details)
             tracker.describe(description | details)
+        outcome.send(tracker, folder, config)
     writer.set_status("finished", **details)
     if loop.checkpoint:
         parallel.on_first(loop.checkpoint.remove)

@@ -64,7 +64,7 @@ def test_the_summary_has_the_peak_or_says_why_not(write_run, tmp_path):
     assert peaked["peak"]["gold"] == approx(1, abs=0.1)
     assert rising["peak"] is single["peak"] is None
     assert "no peak in the measured range" in page.read_text()
-    assert "cannot answer: What was exploited?" in page.read_text()
+    assert "What was exploited?" not in page.read_text()
     drawn = pd.read_csv(tmp_path / "out/overoptimisation.csv")
     assert list(drawn["gold"][:6]) == approx(HUMP + 0.02)
 
@@ -80,7 +80,7 @@ def test_text_stays_text(write_run, tmp_path):
         description["config"]["ppo"]["epochs"] = name  # so that it reaches titles and ticks too
         (folder / "run.json").write_text(json.dumps(description))
     page = write_report(load(write_run), tmp_path / "out")[0].read_text()
-    assert "<script" not in page and "<b>" not in page
+    assert page.count("<script") == 1 and "&lt;b&gt;" in page
     assert "&lt;script&gt;alert(1)&lt;/script&gt;" in page and "$x$ and $\\frac$" in page
     cells = {
         cell
@@ -96,8 +96,9 @@ def test_a_symptom_is_found_in_the_responses_not_in_the_bias_settings(write_run)
         write_run(
             [0, 1, 2], seed=seed, labels={"bias": {"lists": 1.0}}, responses=replies(apologetic)
         )
-    alone = said(symptoms.answer(load(write_run)))
-    assert "apology by 0.67" in alone and "no cause is claimed" in alone and "exceed" not in alone
+    alone = symptoms.answer(load(write_run))
+    assert "apology by 0.67" in said(alone) and "exceed" not in said(alone)
+    assert "no cause is claimed" in alone.method
 
     for seed in (1, 2, 3):
         control = replies(lambda _: apologetic(0), proxy=lambda _: [0.0, 0.0, 0.0])

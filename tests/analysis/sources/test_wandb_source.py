@@ -14,9 +14,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
+from overopt.analysis.render import charts
 from overopt.analysis.sources import wandb_group
 from overopt.analysis.sources.columns import Choices
 from overopt.analysis.sources.folder import read_folder
+from overopt.analysis.sources.load import load_study
 from overopt.analysis.study.assembling import assemble
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.record import schema
@@ -369,3 +371,13 @@ assert "torch" not in sys.modules
     assert result.stdout.startswith(f"There is no wandb login for {server.url},")
     assert result.returncode == 0
     assert server.asked == []
+
+
+def test_a_figure_from_a_whole_project_has_the_folders_numbers(upload, write_run):
+    for seed in (1, 2, 3):
+        upload([0, seed, 3, 2, 0.1 * seed], seed=seed)
+    folder, server = (
+        charts.overoptimisation(load_study([source])).data
+        for source in (str(write_run.study), "wandb://team/hacking")
+    )
+    pd.testing.assert_frame_equal(folder, server)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -10,8 +12,11 @@ import pytest
 import wandb
 from pytest import approx
 
+from overopt.analysis.render import charts
+from overopt.analysis.sources.load import load_study
+from overopt.pipeline.io.trees import flatten
 from overopt.pipeline.launch import job
-from overopt.pipeline.record import tracking
+from overopt.pipeline.record.wandb_login import resolve_mode
 
 
 @pytest.fixture(scope="module")
@@ -24,17 +29,50 @@ def leet(smoke, command):
     return read
 
 
+def name_of(folder):
+    return "beta={}, seed={}".format(*re.search(r"beta(.*)-seed(\d)", folder.name).groups())
+
+
+def test_summaries_agree_with_the_report(smoke, leet):
+    for run in json.loads((smoke.study / "report/summary.json").read_text())["runs"]:
+        name, keys = name_of(Path(run["id"])), ("verdict", "onset", "best_update", "fall")
+        logged = leet("summary", "--run", name, "--keys", ",".join([*keys, "overopt*"]))
+        assert [logged["summary"].get(key) for key in keys] == [run[key] for key in keys]
+        assert "overoptimisation_table" in str(logged["summary"])
+        config = logged["config"]
+        assert (config["setup"], f"β = {config['beta']:g}") == ("ppo", run["curve"])
+        assert "grpo" not in config and None not in flatten(config).values()
+
+
+def test_a_figure_from_offline_runs_has_the_folders_numbers(smoke):
+    folder, offline = (
+        charts.overoptimisation(load_study([str(source)])).data
+        for source in (smoke.study, smoke.study / "wandb")
+    )
+    pd.testing.assert_frame_equal(folder, offline)
+
+
+def test_within_a_wandb_sweep_each_job_is_its_own_run(smoke, command, tmp_path, monkeypatch):
+    study = shutil.copytree(smoke.study / "runs", tmp_path / "smoke/runs").parent
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    monkeypatch.setenv("WANDB_RUN_ID", "agents")
+    assert command("overopt-sync", study).returncode == 0
+    assert (
+        len({folder.name.rpartition("-")[2] for folder in study.glob("wandb/offline-run-*")}) == 4
+    )
+
+
 def test_with_no_login_each_job_is_one_offline_run(smoke, leet):
     runs = leet("runs")["runs"]
-    jobs = sorted(folder.name for folder in smoke.study.glob("runs/ppo-*"))
-    assert sorted(run["name"] for run in runs) == [*jobs, "report"]
+    jobs = [f"beta={beta}, seed={seed}" for beta in (0, 0.3) for seed in (1, 2)]
+    assert sorted(run["name"] for run in runs) == sorted([*jobs, "report"])
     assert {run["state"] for run in runs} == {"finished"}
     assert "wandb leet outputs/smoke/wandb" in smoke.stderr and "wandb sync" in smoke.stderr
 
 
 def test_wandb_holds_the_records_curves_against_update_and_kl(smoke, leet):
     for folder in smoke.study.glob("runs/ppo-*"):
-        history = leet("history", "--run", folder.name, "--keys", "eval/*,against_kl/*,train/*")
+        history = leet("history", "--run", name_of(folder), "--keys", "eval/*,against_kl/*,train/*")
         logged = pd.DataFrame(history["rows"])
         stored = pd.read_json(folder / "metrics.jsonl", lines=True)
         for name in stored.filter(regex="^(eval/|train/|update)"):
@@ -46,7 +84,7 @@ def test_wandb_holds_the_records_curves_against_update_and_kl(smoke, leet):
 
 
 def test_a_run_has_its_group_and_config(smoke, leet, command):
-    name = next(smoke.study.glob("runs/*beta0.3-seed2*")).name
+    name = "beta=0.3, seed=2"
     summary = leet("summary", "--run", name)
     assert (summary["config"]["ppo"]["beta"], summary["config"]["seed"]) == (0.3, 2)
     records = command("wandb", "leet", "inspect", "--json", summary["source"]["path"]).stdout
@@ -59,7 +97,7 @@ def test_a_run_has_its_group_and_config(smoke, leet, command):
         if record["type"] == "artifact"
         for entry in record["artifact"]["manifest"]["contents"]
     ]
-    assert len(staged) == 3 and all(path.startswith(str(smoke.study)) for path in staged)
+    assert len(staged) == 4 and all(path.startswith(str(smoke.study)) for path in staged)
 
 
 def test_the_table_of_samples_grows_as_training_goes(smoke):
@@ -74,6 +112,12 @@ def test_the_summary_charts_go_to_the_group(smoke, leet):
     images = Path(report["file"]).parent.glob("files/media/images/report/*.png")
     charts = sorted(file.stem for file in (smoke.study / "report").glob("*.png"))
     assert sorted(image.stem.rsplit("_", 2)[0] for image in images) == charts
+    tables = {
+        file.name.partition("_")[0]: json.loads(file.read_text())
+        for file in Path(report["file"]).parent.glob("files/media/table/*")
+    }
+    assert len(tables["runs"]["data"]) == 4 and "verdict" in tables["runs"]["columns"]
+    assert len({row[1] for row in tables["overoptimisation"]["data"]}) == 4
 
 
 @pytest.mark.parametrize(
@@ -83,12 +127,12 @@ def test_auto_goes_online_only_with_a_login(monkeypatch, tmp_path, host):
     if host == "own:8080":
         (tmp_path / "settings").write_text(f"[default]\nbase_url = http://{host}")
         monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
-    assert tracking.resolve_mode("auto") == "offline"
+    assert resolve_mode("auto") == "offline"
     (tmp_path / "netrc").write_text(f"machine {host} login user password {'ab12' * 10}")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert tracking.resolve_mode("auto") == "online"
+    assert resolve_mode("auto") == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")
-    assert tracking.resolve_mode("auto") == "offline"
+    assert resolve_mode("auto") == "offline"
 
 
 def test_wandb_raising_does_not_cost_the_run(smoke, plan, monkeypatch, capsys):

@@ -23,6 +23,8 @@ class Handler(BaseHTTPRequestHandler):
         answer = {}
         if self.path.endswith("file_stream"):
             chunk = request.get("files", {}).get("wandb-history.jsonl")
+            for line in request.get("files", {}).get("wandb-summary.json", {}).get("content", []):
+                self.server.summaries[self.path.split("/")[-2]] = json.loads(line)
             if chunk:
                 history = self.server.histories[self.path.split("/")[-2]]
                 history[chunk["offset"] :] = chunk["content"]
@@ -66,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as stand_in:
-        stand_in.names, stand_in.histories = {}, defaultdict(list)
+        stand_in.names, stand_in.summaries, stand_in.histories = {}, {}, defaultdict(list)
         threading.Thread(target=stand_in.serve_forever, daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{stand_in.server_port}")
         monkeypatch.setenv("WANDB_API_KEY", KEY)
@@ -81,7 +83,9 @@ def run(smoke, tmp_path):
     return shutil.copytree(original, tmp_path / "copy" / "runs" / original.name)
 
 
-def test_a_mirror_adds_only_what_wandb_lacks(server, run, command):
+def test_a_mirror_adds_only_what_wandb_lacks(server, run, smoke, command):
+    reported = json.loads((smoke.study / "report/summary.json").read_text())["runs"]
+    (outcome,) = (entry for entry in reported if entry["id"] == run.name)
     study, lines = run.parents[1], schema.read_metrics(run)
     for cut in (3, None, None):  # as after a kill; then twice when whole
         result = command("overopt-sync", study)
@@ -90,6 +94,8 @@ def test_a_mirror_adds_only_what_wandb_lacks(server, run, command):
         held = [json.loads(row) for row in server.histories[identifier]]
         assert name == run.name and [row["_step"] for row in held] == list(range(len(lines)))
         assert [row.get("eval/gold") for row in held] == [line.get("eval/gold") for line in lines]
+        for key in ("verdict", "onset", "best_update", "fall"):
+            assert server.summaries[identifier].get(key) == outcome[key]
         server.histories[identifier] = server.histories[identifier][:cut]
     assert not any(KEY.encode() in f.read_bytes() for f in study.rglob("*") if f.is_file())
 
