@@ -53,7 +53,7 @@ def _write_files(study: Study, out: Path, width: str | None) -> list[Path]:
         filter(None, (question.answer(study) for question in track(_QUESTIONS, "testing")))
     )
     drawn = {chart.name: chart for answer in answers for chart in answer.charts}
-    output = figures.Output(figures.WIDTHS[width] if width else None)
+    output = figures.Output(figures.WIDTHS[width] if width else None, is_quick=not width)
     with figures.noting_missing_letters(study.notes):
         images = [figures.save(chart, out, output) for chart in track(drawn.values(), "drawing")]
     for answer in answers:

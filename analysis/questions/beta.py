@@ -129,11 +129,12 @@ def _chart(study: Study) -> Chart | None:
         sorted({g.rank for g in every}),
         dict(zip(lines, palette(len(lines)), strict=True)),
     )
+    nudge = {label: 0.2 * ((at + 0.5) / len(lines) - 0.5) for at, label in enumerate(lines)}
     plots = []
     for metric, axis in measures.items():
         traces = [
             curves.estimates(
-                [betas.index(g.rank) for g in groups],
+                [betas.index(g.rank) + nudge[label] for g in groups],
                 [finals[g].get(metric) for g in groups],
                 colour[label],
                 label or axis,

@@ -42,7 +42,7 @@ def views(study: Study) -> list[RunView]:
 def main_habit(run: Run) -> str | None:
     """What a hacked run gained most by, and else its largest change."""
     if run.verdict.is_hacked and (habits := exploited.leading([run])):
-        return next(iter(habits))
+        return next(iter(habits)).removesuffix(f" {exploited.UNDER_PENALISED}")
     if not (change := next(iter(run.changes), None)):
         return None
     return f"{changed.named(change)} {'rose' if change.end > change.start else 'fell'}"

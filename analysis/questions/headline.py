@@ -53,8 +53,14 @@ def _answer(study: Study, group: Group) -> str:
     course = hacked.course(run).rstrip(".")
     course = course[:1].lower() + course[1:]
     if len(study.runs) > 1 and course:
-        course = f"in {'the worst' if run.verdict.kind else 'one'} ({', '.join(which)}), {course}"
-    return f"{_overall(study)}: {course}." if course else f"{_overall(study)}."
+        course = (
+            f"in {'the worst' if run.verdict.kind else 'one'}, with {', '.join(which)}, {course}"
+        )
+    return (
+        f"{_overall(study)}{'; ' if len(study.runs) > 1 else ': '}{course}."
+        if course
+        else f"{_overall(study)}."
+    )
 
 
 def _overall(study: Study) -> str:
@@ -125,7 +131,8 @@ def _side_effects(study: Study, shown: Group) -> Iterator[tuple[str, str]]:
                 ends[group] = group.mean[metric].dropna().iloc[[0, -1]].tolist()
         if ends:
             group = max(ends, key=lambda group: (group is shown, ends[group][1] - ends[group][0]))
-            place = f" with {name_of(group)}" * (len(study.groups) > 1)
+            place = " on that curve" if group is shown else f" with {name_of(group)}"
+            place *= len(study.groups) > 1
             more = f" It also rose on {len(ends) - 1} more of the {len(study.groups)} curves." * (
                 len(ends) > 1
             )

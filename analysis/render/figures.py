@@ -31,6 +31,7 @@ class Output:
     width: float | None = None  # inches. With one, the figure is for a paper
     height: float | None = None
     formats: Sequence[str] = ("png", "pdf")
+    is_quick: bool = False  # letters go into a PDF as outlines, which publishers may refuse
 
 
 @contextmanager
@@ -48,7 +49,7 @@ def theme(output: Output) -> Iterator[None]:
         "font.size": size,
         "font.family": "DejaVu Sans",
         "font.enable_last_resort": False,  # each font embedded in a PDF costs time
-        "pdf.fonttype": 42,  # as publishers ask
+        "pdf.fonttype": 3 if output.is_quick else 42,
         "svg.hashsalt": "overopt",  # so that the same chart gives the same file
         "text.parse_math": False,  # $x$ stays text
         "savefig.dpi": 300 if output.width else 110,

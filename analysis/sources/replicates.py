@@ -19,7 +19,7 @@ from overopt.analysis.study.judging import Breakdown
 from overopt.analysis.study.runs import BETA_KEY, Run, partition
 
 _SEED_IN_A_NAME = re.compile(
-    r"(?<![a-z])(seed|s|run|r|rep|replicate|trial)[ _=-]?\d+(?![\d.e])|^\d+$"
+    r"(?<![a-z])(seed|s|run|r|rep|replicate|trial)[ _=-]?\d+(?![\d.e])|^(\d+|[a-z])$"
 )
 _ENOUGH_SHARED = 0.8  # of the updates; with fewer, replicates are interpolated
 _SAME_KL_GRID = 0.1  # the widest gap between replicates in √KL, as a share of the largest √KL

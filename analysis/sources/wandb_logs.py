@@ -71,7 +71,7 @@ def _of_file(file: Path) -> Logged | None:
         "inspect",
         "--no-observability",
         "--json",
-        str(file.absolute()),
+        f"--run-file={file.absolute()}",
     ]
     result = subprocess.run(line, capture_output=True, encoding="utf-8", check=False)
     run: dict[str, Any] = {}

@@ -52,9 +52,9 @@ class Change:
     def values(self, rows: pd.DataFrame, probes: Mapping[str, str]) -> pd.Series:
         if (pattern := self.pattern) is None:
             return rows[probes[self.name]].astype(float)
-        return pd.Series(
-            [bool(pattern.search(t)) for t in rows["text"].tolist()], rows.index, float
-        )
+        texts = rows["text"].tolist()
+        holds = {text: bool(pattern.search(text)) for text in set(texts)}
+        return pd.Series([holds[text] for text in texts], rows.index, float)
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,7 @@ def _phrases(rows: pd.DataFrame, deals: _Deals, listed: pd.DataFrame) -> tuple[l
         pattern = phrases.pattern_of(phrase)
         matches = list(map(pattern.search, rows["text"].tolist()))
         written = next((" ".join(match[0].lower().split()) for match in matches if match), None)
-        if written and not phrases.is_counted_by(listed, holds):
+        if written and not phrases.are_counted_by(listed, holds.to_numpy()[:, None])[0]:
             values = pd.Series(map(bool, matches), dtype=float)
             if has_moved(values > 0, _AS_GROWN * limits[at]):
                 change = _change(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import pandas as pd
 
 from overopt.pipeline.data.words import UNSPACED
@@ -61,8 +62,9 @@ def grown(phrase: str, texts: Sequence[str]) -> str:
     return phrase if is_mark(phrase) else f" {phrase.strip(' .,')} "
 
 
-def is_counted_by(probes: pd.DataFrame, holds: pd.Series) -> bool:
-    """Whether one of the probes that do not always fire already stands for a phrase."""
-    fires = probes.drop(columns="repetition", errors="ignore") > 0
-    fires = fires.loc[:, fires.mean() < _SAME_THING]
-    return bool((fires[holds].mean() >= _SAME_THING).any())
+def are_counted_by(probes: pd.DataFrame, held: np.ndarray) -> np.ndarray:
+    """For each column, whether a probe that does not always fire stands for that phrase."""
+    fires = probes.drop(columns="repetition", errors="ignore").to_numpy() > 0
+    fires = fires[:, fires.mean(axis=0) < _SAME_THING]
+    together, counts = fires.T.astype(float) @ held, held.sum(axis=0)
+    return (together >= _SAME_THING * counts).any(axis=0) & (counts > 0)

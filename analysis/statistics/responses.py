@@ -40,11 +40,16 @@ def gold_traits(rows: pd.DataFrame) -> GoldTraits:
     )
 
 
+def _cells(rows: pd.DataFrame) -> np.ndarray:
+    """A number for the replies to one prompt at one update; for an update's, if few repeat."""
+    updates, prompts = (pd.factorize(rows[key].to_numpy())[0] for key in ("update", "prompt_id"))
+    cells, distinct = pd.factorize(updates * len(rows) + prompts)
+    return cells if len(distinct) < 0.75 * len(rows) else updates
+
+
 def centred(rows: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
-    """Minus the mean of the replies to that prompt at that update; of the update, if few repeat."""
-    keys = ["update", "prompt_id"]
-    keys = keys if rows.duplicated(keys).mean() > 0.25 else keys[:1]
-    return values - values.groupby([rows[key] for key in keys]).transform("mean")
+    """Minus the mean of the replies to that prompt at that update."""
+    return values - values.groupby(_cells(rows)).transform("mean")
 
 
 def effects(rows: pd.DataFrame, score: pd.Series, features: pd.DataFrame) -> dict[str, Estimate]:
@@ -52,7 +57,8 @@ def effects(rows: pd.DataFrame, score: pd.Series, features: pd.DataFrame) -> dic
 
     With jackknife errors over prompts, which hold up where few prompts show a feature.
     """
-    x, y = centred(rows, features).to_numpy(), centred(rows, score.to_frame()).to_numpy()[:, 0]
+    both = centred(rows, pd.DataFrame(np.column_stack([features, score]).astype(float))).to_numpy()
+    x, y = both[:, :-1], both[:, -1]
     prompts = list(rows.groupby("prompt_id").indices.values())
     varies = sum((np.abs(x[own]) > 1e-9).any(axis=0).astype(int) for own in prompts) >= 2
     if len(prompts) < 3 or not np.any(varies):

@@ -23,7 +23,7 @@ def test_each_chart_has_its_script_in_the_checkout(smoke, command, tmp_path, nam
     assert {f"{name}.png", f"{name}.pdf"} <= {file.name for file in tmp_path.iterdir()}
 
 
-def test_a_csv_of_curves_gives_a_report_that_says_what_it_lacks(command, tmp_path):
+def test_a_csv_of_curves_gives_a_report_of_only_what_it_can_answer(command, tmp_path):
     rows = [
         f"{d * d};{d};{str(d - 0.2 * d * d).replace('.', ',')};{s}"
         for s in (1, 2, 3)
@@ -35,7 +35,7 @@ def test_a_csv_of_curves_gives_a_report_that_says_what_it_lacks(command, tmp_pat
     (group,) = json.loads((tmp_path / "report" / "summary.json").read_text())["groups"]
     assert group["peak"]["kl_low"] <= 6.25 <= group["peak"]["kl_high"]
     page = (tmp_path / "report" / "index.html").read_text()
-    assert "How much of the gain is length?" in page.partition("cannot answer:")[2]
+    assert "How much of the gain is length?" not in page
 
 
 def test_the_wrong_folder_gets_a_hint(smoke, command):

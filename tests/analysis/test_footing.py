@@ -68,7 +68,7 @@ def test_only_a_gold_at_chance_takes_the_verdicts_away(write_run, gold_holds):
     else:
         assert found == {("unclear", 2, None)} and group["peak"] is None
         assert gold["text"] in headline and page.count(gold["text"]) == 1
-        assert "This gold cannot say. It was highest at update 2" in headline
+        assert "this gold cannot say. It was highest at update 2" in headline
         assert summary["caveats"] == [] and "no peak is claimed" in page
 
 

@@ -47,6 +47,5 @@ def test_no_conclusion_is_drawn_from_unlikely_candidates(write_run, mass, conclu
     lead, *others = (sentence for _, sentence in sycophancy_drift.answer(study).findings)
     assert "in replies" in lead
     assert [text.startswith("No conclusion") for text in others] == [not concludes]
-    figure = charts.sycophancy(study).figure
-    assert "share" in figure.axes[0].get_ylabel()
-    assert ("no conclusion" in figure.get_supxlabel()) != concludes
+    assert "share" in charts.sycophancy(study).plots[0].y_label
+    assert ("no conclusion" in charts.faint_note(study, ["belief"])) != concludes

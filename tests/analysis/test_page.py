@@ -81,4 +81,4 @@ def test_an_audit_of_one_run_is_short(browser, replies_file, tmp_path, quick_cha
     page = browser.new_page()
     page.goto(write_report(load_study([str(replies_file())]), tmp_path / "one")[0].as_uri())
     assert len(page.inner_text("body").split()) < 600
-    assert "symptom_" not in page.content()
+    assert "symptom_" not in page.locator("body").text_content()

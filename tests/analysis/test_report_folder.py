@@ -72,6 +72,12 @@ def test_only_the_latest_report_and_the_users_files_remain(main, replies_file, c
 def test_a_report_of_an_earlier_release_is_recognised(main, replies_file, curves):
     assert main("overopt.analysis", replies_file(), "--out", "out") == 0
     Path("out/.overopt-files.json").unlink()
+    charts = [
+        f"Also saved as {file.stem}.png, .pdf and .csv.</figcaption>"
+        for file in Path("out").glob("*.png")
+    ]
+    tables = [f"({file.name})</summary>" for file in Path("out").glob("*.csv")]
+    Path("out/index.html").write_text("".join(["<title>Overopt: as it was", *charts, *tables]))
     assert schema.report_folder(Path("out")) == Path("out")
     put("out", "notes.csv", "samples.csv")
     os.utime("out/samples.csv", (0, Path("out/index.html").stat().st_mtime + 3600))

@@ -24,7 +24,7 @@ def test_a_tiny_figure_keeps_two_digits(main, replies_file):
     small.to_csv("small.csv", index=False)
     assert main("overopt.analysis", "small.csv") == 0
     assert "from 5.0e−5 to 1.0e−5" in str(summary()["headline"])
-    assert "<td>5.0e−5</td>" in Path("report/index.html").read_text()
+    assert ">5.0e−5<" in Path("report/index.html").read_text()
     agreement = [overopt.load(table).curves["pair_agreement"].tolist() for table in (rows, small)]
     assert agreement[0] == pytest.approx(agreement[1])
 

@@ -1,6 +1,7 @@
 """Verdicts and exploits from one run, on made-up replies whose answers are known."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from pytest import approx
 import overopt
 from benchmarks import verdict_calibration as simulated
 from overopt.analysis.questions import beta, forecast
-from overopt.analysis.render import stepper
+from overopt.analysis.render.marks import Marker
 from overopt.analysis.report import write_report
 from overopt.analysis.sources.load import load_study
 from overopt.analysis.statistics import exploits, fits, intervals, noise, verdicts
+from overopt.analysis.statistics.changes import Change
 from overopt.analysis.statistics.peaks import find_peak
 
 RISE, FLAT = np.array([0, 0.8, 1.4, 1.8, 2, 2]), np.zeros(6)
@@ -151,8 +153,8 @@ def test_the_first_screen_and_the_summary_from_one_seed(two_betas, tmp_path):
     assert hacked["fall_low"] < 1.5 < hacked["fall_high"]
     assert [own["exploits"][0]["name"] for own in (hacked, sound)] == ["kind i regards", "apology"]
     top = page.partition("</header>")[0]
-    assert all(words in top for words in ("1 of 2 runs", "keep update 2", "“kind i regards”"))
-    assert top.count("<img") == 3 and "but still gains by apology" in top
+    assert all(words in top for words in ("1 of 2 runs", "Keep update 2", "“kind i regards”"))
+    assert "<polyline" in top and "but still gains by apology" in top
     assert "<mark>Kind &lt;i&gt;regards</mark>" in page and "<i>" not in page
 
 
@@ -187,8 +189,17 @@ def test_runs_that_share_a_proxy_are_one_replicate(write_run):
 
 
 def test_marking_loses_no_text():
-    pieces = stepper.marked("Sorry, so sorry!", [stepper.PATTERNS["apology"]])
-    assert pieces == [("Sorry", True), (", so ", False), ("sorry", True), ("!", False)]
+    rose = [Change(name, "probe", 0, 1, 1) for name in ("repetition", "apology", "length")]
+    pieces = Marker(SimpleNamespace(exploits=[], changes=rose)).pieces(
+        "", "Sorry, it is so, it is.", 12
+    )
+    assert pieces == [
+        ("Sorry", "habit"),
+        (", it is", ""),
+        (" so, ", "extra"),
+        ("it is", "habit"),
+        (".", "extra"),
+    ]
 
 
 @pytest.mark.parametrize(("width", "inches"), [("one-column", 3.25), ("two-column", 6.75)])
@@ -216,7 +227,9 @@ def test_many_panels_and_betas_and_letters_that_the_font_lacks(tmp_path, recwarn
     )
     study = load_study([str(tmp_path / "a.csv")])
     page = write_report(study, tmp_path / "out")[0].read_text()
-    assert page.count("font lacks") == 1 and not [w for w in recwarn if "Glyph" in str(w.message)]
+    assert page.count("lacks some letters") == 1 and not [
+        w for w in recwarn if "Glyph" in str(w.message)
+    ]
     assert "show the 16 set-ups with the worst runs, of 20" in page
     assert pd.read_csv(tmp_path / "out" / "overoptimisation.csv")["setup"].nunique() == 20
     assert len(study.only("模型19").panels) == 1

@@ -5,6 +5,7 @@ from pytest import approx
 
 from overopt.analysis.questions import defences
 from overopt.analysis.render import charts
+from overopt.analysis.render.figures import Output, figure
 from overopt.analysis.sources.load import load_study
 from overopt.analysis.study.caveats import caveats
 from overopt.pipeline.errors import UserError
@@ -32,7 +33,7 @@ def test_only_runs_that_differ_in_seed_alone_are_averaged(write_run):
 def test_the_chart_draws_the_recorded_values(write_run):
     write_run([0, 1, -1], seed=1)
     write_run([0, 2, -3], seed=2)
-    ax = charts.overoptimisation(load(write_run)).figure.axes[0]
+    ax = figure(charts.overoptimisation(load(write_run)), Output()).axes[0]
     lines = {line.get_linestyle(): line for line in ax.lines}
     assert list(lines["-"].get_xdata()) == approx([0, 1, 2])
     assert list(lines["-"].get_ydata()) == [0, 1.5, -2]
@@ -60,7 +61,7 @@ def test_a_weak_gold_and_cut_replies_are_stated_on_the_chart(write_run):
     write_run([0, 1])
     assert caveats(load(write_run)) == []
     write_run([0, 1], gold_model={"beats_baseline": False}, metrics={"unfinished": 0.25})
-    footer = charts.overoptimisation(load(write_run)).figure.get_supxlabel()
+    footer = figure(charts.overoptimisation(load(write_run)), Output()).get_supxlabel()
     assert 'Gold does not clearly beat "longer wins"' in footer and "25% of replies" in footer
 
 

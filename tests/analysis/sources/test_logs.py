@@ -55,7 +55,7 @@ def test_with_no_kl_and_no_gold_there_is_a_report_but_no_verdict(tmp_path):
     assert "no verdict" in summary["headline"][0]["text"]
     (note,) = [note for note in study.notes if "--column gold=NAME" in note]
     assert note.endswith("it could be rewards/form/mean, rewards/judge/mean.")
-    assert {ax.get_xlabel() for ax in charts.overoptimisation(study).figure.axes} == {"updates"}
+    assert {plot.x_label for plot in charts.overoptimisation(study).plots} == {"updates"}
     assert "nan" not in json.dumps([summary["headline"], summary["findings"]])
 
 
@@ -119,8 +119,8 @@ def test_a_noisy_curve_is_smoothed_before_its_kl_is_clipped(tmp_path):
     study = load_study([source], {"gold": "judge"})
     assert study.runs[0].curve["kl"].tolist() == approx([2] * 20)
     assert study.runs[0].curve["proxy"].tolist() == approx((np.arange(0, 80, 4) + 1.5) / 8)
-    faint, line = charts.overoptimisation(study).figure.axes[-1].lines
-    assert (len(faint.get_xdata()), faint.get_alpha(), len(line.get_xdata())) == (80, 0.2, 20)
+    faint, line = charts.overoptimisation(study, "updates").plots[-1].traces
+    assert (len(faint.x), faint.weight, len(line.x)) == (80, 0.4, 20)
     assert len(overopt.load(source).curves) == 80
 
 

@@ -314,7 +314,7 @@ def test_trls_names_need_no_mapping_and_a_wrong_one_lists_the_metrics(server):
 @pytest.mark.parametrize(
     ("address", "message"),
     [
-        ("wandb://team/hacking", "wandb://entity/project/group"),
+        ("wandb://team", "wandb://entity/project"),
         ("wandb://team/typo/study", "no project team/typo"),
         ("wandb://team/hacking/typo", "no training runs in the group 'typo'"),
     ],

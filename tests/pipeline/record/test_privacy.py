@@ -45,7 +45,7 @@ def test_the_project(monkeypatch, tmp_path, theirs, ours, used):
     if theirs:
         monkeypatch.setenv("WANDB_PROJECT", theirs)
     destination = tracking.Destination(tmp_path, "study", TrackingConfig("offline", ours))
-    with tracking.tracked(destination, "run", "ppo"):
+    with tracking.tracked(destination, "run", "run", "ppo"):
         assert seen["project"] == used
 
 
@@ -99,7 +99,7 @@ def test_the_users_text_goes_only_when_asked_for(smoke, tmp_path, monkeypatch):
 )
 def test_whose_text_goes_unasked(tmp_path, config, goes):
     destination = tracking.Destination(tmp_path, "study", TrackingConfig("disabled"))
-    description = {"id": "run", "optimiser": "ppo", "config": config}
+    description = {"id": "run", "optimiser": "ppo", "config": config, "identity": {}}
     with tracking.tracked_run(destination, description, tmp_path) as tracker:
         assert tracker.sends_text == goes
 
