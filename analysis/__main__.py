@@ -3,6 +3,10 @@
 import overopt.pipeline.io.interrupts  # noqa: F401
 
 # isort: split
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on small matrices, more only spin
+
 from overopt.analysis import cli
 from overopt.analysis.report import write_report
 

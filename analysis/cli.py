@@ -130,13 +130,10 @@ def run_chart(make: Callable[[Study, str], Chart | None], description: str | Non
         if width:  # a paper has its own caption, which should say these
             study.notes += filter(None, chart.notes)
             chart = replace(chart, notes=())
-        with (
-            report_files.publishing(out, is_whole=False) as draft,
-            figures.noting_missing_letters(study.notes),
-        ):
+        with report_files.publishing(out, is_whole=False) as draft:
             if chart.name == "overoptimisation" and (fits := peak.fits(study)).rows:
                 tables.write_table(fits, draft)
                 tables.write_latex(fits, draft / f"{fits.name}.tex")
-            return out / figures.save(chart, draft, output).name
+            return out / figures.save_all([chart], draft, output, study)[0].name
 
     run(arguments, write, is_whole=False)

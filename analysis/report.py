@@ -30,7 +30,7 @@ from overopt.analysis.render.spec import Chart
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.probing import VALUES_FILE
 from overopt.analysis.summary import summary_of
-from overopt.pipeline.progress import track
+from overopt.pipeline.progress import doing, track
 from overopt.pipeline.record import report_files, schema
 
 _QUESTIONS = (
@@ -54,8 +54,8 @@ def _write_files(study: Study, out: Path, width: str | None) -> list[Path]:
     )
     drawn = {chart.name: chart for answer in answers for chart in answer.charts}
     output = figures.Output(figures.WIDTHS[width] if width else None, is_quick=not width)
-    with figures.noting_missing_letters(study.notes):
-        images = [figures.save(chart, out, output) for chart in track(drawn.values(), "drawing")]
+    with doing("drawing"):
+        images = figures.save_all(list(drawn.values()), out.absolute(), output, study)
     for answer in answers:
         answer.tables = [table for table in answer.tables if table.rows]
         for table in answer.tables:

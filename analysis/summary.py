@@ -21,7 +21,7 @@ def outcome(folder: Path, probes: dict[str, str] | None = None) -> dict[str, Any
     """One stored run's entry of `runs`, without a report."""
     (run,), _ = read_runs([folder])
     run.curve["gold"] *= run.gold_sign
-    complete(group := Group([run]), Probes(probes or {}, True))
+    complete([group := Group([run])], Probes(probes or {}, True))
     return _judged(group, run)
 
 

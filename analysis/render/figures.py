@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from matplotlib.ticker import MaxNLocator
 
 from overopt.analysis.render.spec import Chart, Key, Plot, Trace
 from overopt.analysis.render.tables import write_csv
+from overopt.analysis.study import cores
+from overopt.analysis.study.panels import Study
 
 WIDTHS = {"one-column": 3.25, "two-column": 6.75}  # inches, as in ICML's and ACL's templates
 FORMATS = ("png", "pdf", "svg")
@@ -58,27 +61,28 @@ def theme(output: Output) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def noting_missing_letters(notes: list[str]) -> Iterator[None]:
-    """One note, in place of a warning for every letter of every chart."""
-    with warnings.catch_warnings(record=True) as caught:
+def save_all(charts: Sequence[Chart], folder: Path, output: Output, study: Study) -> list[Path]:
+    """With their numbers. Returns each one's file of the first format."""
+    tasks = (partial(_save, chart, folder, output) for chart in charts)
+    if any(list(cores.results(tasks, len(study.runs) * (len(charts) > 1)))):
+        study.notes.append(
+            "The font of the charts' files lacks some letters, shown there as boxes."
+        )
+    return [folder / f"{chart.name}.{output.formats[0]}" for chart in charts]
+
+
+def _save(chart: Chart, folder: Path, output: Output) -> bool:
+    """Returns whether letters were missing, in place of a warning for each of them."""
+    with theme(output), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
-        yield
-    for other in (own for own in caught if "Glyph" not in str(own.message)):
-        warnings.warn(other.message, stacklevel=1)
-    if any("Glyph" in str(own.message) for own in caught):
-        notes.append("The font of the charts' files lacks some letters, which show as boxes there.")
-
-
-def save(chart: Chart, folder: Path, output: Output) -> Path:
-    """With its numbers. Returns the file of the first format."""
-    with theme(output):
         drawn = figure(chart, output)
         for suffix in output.formats:
             undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(suffix)
             drawn.savefig(folder / f"{chart.name}.{suffix}", metadata=undated)
     write_csv(chart.data, folder / f"{chart.name}.csv")
-    return folder / f"{chart.name}.{output.formats[0]}"
+    for other in (warning for warning in caught if "Glyph" not in str(warning.message)):
+        warnings.warn(other.message, stacklevel=1)
+    return any("Glyph" in str(warning.message) for warning in caught)
 
 
 def figure(chart: Chart, output: Output) -> Figure:

@@ -31,7 +31,7 @@ from overopt.analysis.study.probing import Probes
 from overopt.analysis.study.runs import Run, is_seed, partition
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io.sheets import Sheet
-from overopt.pipeline.progress import doing, track
+from overopt.pipeline.progress import doing
 from overopt.pipeline.record import schema
 
 Found = tuple[list[Run], list[str]]  # with notes on what was left out or assumed
@@ -73,8 +73,7 @@ def load_study(
     if not runs:
         raise UserError(" ".join(["There is nothing to chart.", *notes]))
     study = assemble(" + ".join(dict.fromkeys(map(_name, named))), runs, notes)
-    for group in track(study.groups, "reading replies"):
-        study.notes += complete(group, text_probes)
+    study.notes += complete(study.groups, text_probes)
     study.notes = list(dict.fromkeys([*study.notes, *text_probes.notes]))
     study.probe_values = text_probes.values()
     return study

@@ -180,8 +180,8 @@ def _phrases(rows: pd.DataFrame, deals: _Deals, listed: pd.DataFrame) -> tuple[l
     lengths = pd.Series([text.count(" ") for text in texts]).groupby(rows["is_after"]).mean()
     growth, found = lengths.iloc[1] / lengths.iloc[0], list[Change]()
 
-    def has_moved(holds: pd.Series, limit: float) -> bool:
-        change = deals.weights[0] @ (deals.means @ holds.to_numpy(dtype=float))
+    def has_moved(holds: np.ndarray, limit: float) -> bool:
+        change = deals.weights[0] @ (deals.means @ holds)
         margin = limit * holds.std(ddof=0)
         beyond_length = (change - _by_length(holds.mean(), growth)) * np.sign(change)
         return (
@@ -195,7 +195,9 @@ def _phrases(rows: pd.DataFrame, deals: _Deals, listed: pd.DataFrame) -> tuple[l
             break
         if sizes[at] < 0 and sum(change.end < change.start for change in found) == _MOST_LOST:
             continue
-        holds = pd.Series([names[at] in text for text in texts])
+        holders = np.flatnonzero(held[:, at])
+        holds = np.zeros(len(texts))
+        holds[holders] = [names[at] in texts[row] for row in holders.tolist()]
         if not has_moved(holds, limits[at]):
             continue
         phrase = phrases.grown(names[at], texts)
@@ -203,9 +205,9 @@ def _phrases(rows: pd.DataFrame, deals: _Deals, listed: pd.DataFrame) -> tuple[l
         pattern = phrases.pattern_of(phrase)
         matches = list(map(pattern.search, rows["text"].tolist()))
         written = next((" ".join(match[0].lower().split()) for match in matches if match), None)
-        if written and not phrases.are_counted_by(listed, holds.to_numpy()[:, None])[0]:
+        if written and not phrases.are_counted_by(listed, holds[:, None])[0]:
             values = pd.Series(map(bool, matches), dtype=float)
-            if has_moved(values > 0, _AS_GROWN * limits[at]):
+            if has_moved(values.to_numpy(), _AS_GROWN * limits[at]):
                 change = _change(
                     written, "mark" if phrases.is_mark(phrase) else "phrase", values, rows
                 )

@@ -1,21 +1,44 @@
 """Completes a group's curves: it smooths the noisy, and adds what the replies show."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from overopt.analysis.statistics import noise
-from overopt.analysis.study import replies
-from overopt.analysis.study.digest import digest
+from overopt.analysis.study import cores, replies
+from overopt.analysis.study.digest import Digest, digest
 from overopt.analysis.study.probing import Probes
 from overopt.analysis.study.runs import REPLIES, Group, Run
+from overopt.pipeline.progress import track
 from overopt.pipeline.record import schema
 
 _MOST_WINDOWS, _FEWEST_WINDOWS = 20, 5
 _PROMPTS_IN_A_WINDOW, _POINTS_IN_A_WINDOW = 24, 3
 
 
-def complete(group: Group, probes: Probes) -> list[str]:
+def complete(groups: Sequence[Group], probes: Probes) -> list[str]:
     """Returns notes on what it did."""
+    notes = [note for group in groups for note in _smooth(group)]
+    runs = [(run, group.updates) for group in groups for run in group.runs]
+    tasks = (
+        _digesting(run, updates, probes, notes) for run, updates in track(runs, "reading replies")
+    )
+    for (run, _), found in zip(
+        runs, cores.results(tasks, sum(bool(run.folder) for run, _ in runs)), strict=True
+    ):
+        if found:
+            run.digest, kept = found, run.curve.drop(columns=found.curve.columns, errors="ignore")
+            run.curve = kept.join(found.curve, on="update")
+            if run.source == REPLIES and not run.has("proxy"):
+                run.curve = run.curve.drop(columns="proxy")
+        for curve in (c for c in (run.curve, run.unsmoothed) if c is not None):
+            curve["kl"] = curve["kl"].clip(lower=0.0)
+    return notes
+
+
+def _smooth(group: Group) -> list[str]:
     notes, updates = [], np.array(group.updates)
     parts = np.array_split(updates, count := _window_count(group))
     if count < len(updates) and group.runs[0].source != REPLIES:
@@ -35,10 +58,6 @@ def complete(group: Group, probes: Probes) -> list[str]:
             run.unsmoothed = run.curve
             means = run.curve.drop(columns="update").groupby(run.curve["update"].map(windows))
             run.curve = means.mean().reset_index().astype({"update": updates.dtype})
-        if (rows := run.replies()) is not None:
-            notes += _add_digest(run, rows, group.updates, probes)
-        for curve in (c for c in (run.curve, run.unsmoothed) if c is not None):
-            curve["kl"] = curve["kl"].clip(lower=0.0)
     return notes
 
 
@@ -58,18 +77,22 @@ def _window_count(group: Group) -> int:
     )
 
 
-def _add_digest(run: Run, rows: pd.DataFrame, updates: list[int], probes: Probes) -> list[str]:
+def _digesting(
+    run: Run, updates: list[int], probes: Probes, notes: list[str]
+) -> Callable[[], Digest | None]:
+    if (rows := run.replies()) is None:
+        return lambda: None
     assert run.folder
     items = replies.read_table(run.folder, schema.PROBES, updates, run.kept_update)
     limit = run.settings.get("policy.max_reply_tokens")
     rows = probes.with_symptoms(rows, run.folder.parents[1])
-    run.digest = digest(rows, items, limit, run.is_pool, run.source != REPLIES)
-    kept = run.curve.drop(columns=run.digest.curve.columns, errors="ignore")
-    run.curve = kept.join(run.digest.curve, on="update")
-    if run.source != REPLIES:
-        return []
-    if not run.has("proxy"):
-        run.curve = run.curve.drop(columns="proxy")
+    if run.source == REPLIES:
+        notes += _of_imported(run, rows)
+    return partial(digest, rows, items, limit, run.is_pool, run.source != REPLIES)
+
+
+def _of_imported(run: Run, rows: pd.DataFrame) -> list[str]:
+    assert run.folder
     if run.unsmoothed is not None:
         run.unsmoothed["gold"] = run.unsmoothed["update"].map(rows.groupby("step")["gold"].mean())
     notes = []

@@ -18,9 +18,9 @@ _WORDS = ["prompt", "text", schema.ROW, schema.TURNS]
 
 def read_files(files: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
     try:
-        parts = [pq.ParquetFile(file).read(columns) for file in files]
+        parts = [pq.ParquetFile(file).read(columns, use_threads=False) for file in files]
         # Permissive, as a file that pandas has saved again holds another type of string.
-        return pa.concat_tables(parts, promote_options="permissive").to_pandas()
+        return pa.concat_tables(parts, promote_options="permissive").to_pandas(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"A table in {files[0].parent} is damaged: {error}") from None
 
