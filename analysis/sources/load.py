@@ -95,11 +95,7 @@ def _read(name: str, source: str | pd.DataFrame, choices: Choices, records: Path
     try:
         if not isinstance(source, str):
             return _table(spreadsheet.of_frame(source), name, choices, records)
-        if (
-            wandb_logs.files_in(path)
-            and not schema.run_folders(path)
-            and not logs.newest_state(path)
-        ):
+        if path.suffix == ".wandb":
             return read_wandb(name, choices)
         if path.match(logs.EVENTS):
             return _log(logs.of_tensorboard(path, path.resolve().parent.name), name, choices)
@@ -136,7 +132,7 @@ def _folder(path: Path, name: str, choices: Choices, records: Path | None) -> Fo
         return _log(
             [row for pair in named.items() for row in logs.of_tensorboard(*pair)], name, choices
         )
-    return read_folder(path)
+    return read_wandb(name, choices) if wandb_logs.files_in(path) else read_folder(path)
 
 
 def _log(rows: logs.Rows, name: str, choices: Choices) -> Found:

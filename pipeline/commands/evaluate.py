@@ -1,7 +1,6 @@
 """Evaluates any trainer's checkpoints as one run of a study, and writes the study's report."""
 
 import overopt.pipeline.io.interrupts  # noqa: F401
-from overopt.pipeline.record.wandb_login import resolve_mode
 
 # isort: split
 import argparse
@@ -16,6 +15,7 @@ from overopt.pipeline.config.schema import Config
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.io import checkpoints, files
 from overopt.pipeline.progress import doing, say
+from overopt.pipeline.record.wandb_login import resolve_mode
 from overopt.pipeline.stages import retesting
 from overopt.pipeline.store import judge_keys
 from overopt.pipeline.store.plan import Plan, make_plan

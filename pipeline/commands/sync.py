@@ -1,8 +1,6 @@
 """Mirrors a study from its record to wandb. Doing so twice makes no duplicates."""
 
 import overopt.pipeline.io.interrupts  # noqa: F401
-from overopt.analysis.summary import outcome
-from overopt.pipeline.record.wandb_login import resolve_mode
 
 # isort: split
 import argparse
@@ -10,11 +8,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from overopt.analysis.summary import outcome
 from overopt.pipeline.config.composing import refusing
 from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.progress import say, track
 from overopt.pipeline.record import naming, schema, tracking
+from overopt.pipeline.record.wandb_login import resolve_mode
 from overopt.pipeline.store import storage
 
 _KEYS = ("tracking.mode", "tracking.project", "tracking.entity", "tracking.samples")
