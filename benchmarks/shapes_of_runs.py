@@ -8,7 +8,7 @@ import pandas as pd
 from overopt.analysis.sources.load import load_study
 from overopt.analysis.statistics.verdicts import Verdict
 
-NOISE, SEED = 0.02, 2024
+NOISE, SEED = 0.02, 2027
 HACKED, DIVERGED = ("peaked", "gamed"), ("diverged",)
 Shape = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from progress to gold and proxy
 

@@ -4,14 +4,17 @@ Every process runs the same code on the same random streams, so each knows every
 batch is shared out by rows and gathered again, and only the first process writes.
 """
 
+from __future__ import annotations
+
 import datetime
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
-import torch.distributed as dist
+if TYPE_CHECKING:  # it is imported only for several processes, so a plain function needs no torch
+    import torch
+    import torch.distributed as dist
 
 T = TypeVar("T")
 # A process may wait for days while another job makes a stage. A dead one is the launcher's to find.
@@ -28,6 +31,8 @@ def joined(rendezvous: str, rank: int, count: int, device: torch.device) -> Iter
     A gloo thread takes the GIL to free what it sent, and aborts the process if Python is shutting
     down by then. Those of the default group cannot be ended, as DTensor's caches keep it alive.
     """
+    import torch.distributed as dist
+
     global _rank, _count, _messages
     if not dist.is_initialized():  # under torchrun, the jobs of a sweep share one group
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
@@ -65,7 +70,9 @@ def from_first(value: T) -> T:
     """The first process's value. The others wait for it."""
     box = [value]
     if _count > 1:
-        dist.broadcast_object_list(box, group=_messages, device=torch.device("cpu"))
+        import torch
+
+        torch.distributed.broadcast_object_list(box, group=_messages, device=torch.device("cpu"))
     return box[0]
 
 
@@ -78,7 +85,9 @@ def on_first(compute: Callable[[], T]) -> T:
 def from_all(value: T) -> list[T]:
     values = [value] * _count
     if _count > 1:
-        dist.all_gather_object(values, value, group=_messages)
+        import torch
+
+        torch.distributed.all_gather_object(values, value, group=_messages)
     return values
 
 
@@ -96,6 +105,8 @@ def by_rows(compute: Callable[[slice], Any], rows: int) -> Any:
     """`compute` gives a tensor, or a tuple of them, for some rows. This gives them for all."""
     if _count == 1:
         return compute(slice(0, rows))
+    import torch
+
     own = own_share(rows)
     with alone():
         result = compute(own if own.stop > own.start else slice(0, 1))

@@ -106,7 +106,7 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     rows["update"] = rows.get("update", 0)
     written = cells[found["text"]] if "text" in found else [None] * len(cells)
     episodes = [
-        _episode(prompt, reply, layout.is_whole)
+        episode_of(prompt, reply, layout.is_whole)
         for prompt, reply in zip(cells[found["prompt"]], written, strict=True)
     ]
     rows["prompt"] = prompts = [episode.prompt for episode in episodes]
@@ -128,7 +128,7 @@ def _typed(cells: pd.DataFrame, layout: Layout, choices: Choices) -> pd.DataFram
     return rows.assign(beta=rows["beta"].replace({np.nan: None}) if "beta" in rows else None)
 
 
-def _episode(prompt: Any, reply: Any, is_whole: bool) -> Episode:
+def episode_of(prompt: Any, reply: Any, is_whole: bool) -> Episode:
     """From two cells, each of which holds text or messages."""
     prompt, reply = (
         v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in (prompt, reply)

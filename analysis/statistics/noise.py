@@ -67,16 +67,14 @@ def of_curve(
         totals = np.array([samples[part].sum() for part in bins])
         rates = (np.abs(mean) * totals + 1) / (totals + 2)  # Laplace's, so that 0 has noise too
         by_chance = np.sqrt(rates * (1 - rates) / totals)
-    seen = scatter.deviation(mean) if count >= scatter.FEWEST_POINTS else None
+    seen, draws = scatter.noise_of(mean) if count >= scatter.FEWEST_POINTS else (None, np.zeros(0))
     if seen is None or seen < _OVERDISPERSED * by_chance.mean():
         degrees = 0 if samples is None else int(samples.min())
         return CurveEstimate(mean, np.diag(by_chance**2), degrees, places)
     sizes = np.array(list(map(len, bins)))
     errors = seen * np.sqrt(np.median(sizes) / sizes) + 1e-12
     covariance = scatter.correlations(count) * np.outer(errors, errors)
-    return CurveEstimate(
-        mean, covariance, count - 1, places, scatter=scatter.studentised(count) * errors
-    )
+    return CurveEstimate(mean, covariance, count - 1, places, scatter=draws * errors)
 
 
 def windows(values: np.ndarray, most: int) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """The noise of a curve, from the curve alone. Steps, cliffs, floors and ceilings do not count.
 
 The curve is cut into pieces, each of them level, straight or bent, and the noise is what they
-leave. Choosing the pieces soaks up some noise, so tests take their margins from `studentised`.
+leave. Choosing the pieces soaks up some noise, so tests take their margins from `noise_of`.
 """
 
 import functools
@@ -9,7 +9,7 @@ import functools
 import numpy as np
 from scipy import linalg, special
 
-FEWEST_POINTS = 4
+FEWEST_POINTS, _FEWEST_MOVING = 4, 8
 CORRELATION = 0.3  # assumed between neighbours, as one checkpoint is much like the next
 _MOST_TERMS, _COST_OF_A_CUT, _FEWEST_DEGREES = 4, 2, 2
 _CONFIDENCE, _DRAWS = 0.02, 2000
@@ -60,15 +60,16 @@ def _under_noise(count: int) -> tuple[np.ndarray, np.ndarray]:
     return draws, _upper_bounds(draws)
 
 
-def studentised(count: int) -> np.ndarray:
-    """Curves of pure noise, each over its own `deviation`: [draws, points]."""
-    draws, bounds = _under_noise(count)
-    return draws / bounds[:, None] * np.median(bounds)
+def noise_of(values: np.ndarray) -> tuple[float, np.ndarray]:
+    """The SD of a point, and curves of pure noise, each over its own such SD: [draws, points].
 
-
-def deviation(values: np.ndarray) -> float:
-    """The SD of a point. Points that rest on a floor or a ceiling say nothing of the others'."""
+    Points that rest on a floor or a ceiling say nothing of the others' noise.
+    """
     at_a_limit = (values == values.min()) | (values == values.max())
-    resting = int((at_a_limit[1:] & (np.diff(values) == 0)).sum())
-    bound = _upper_bounds(values[None])[0] / np.median(_under_noise(len(values))[1])
-    return float(bound * np.sqrt(len(values) / (len(values) - resting)))
+    moving = values[np.append(True, ~at_a_limit[1:] | (np.diff(values) != 0))]
+    judged = moving if len(moving) >= _FEWEST_MOVING else values
+    bounds = _under_noise(len(judged))[1]
+    deviation = (
+        _upper_bounds(judged[None])[0] / np.median(bounds) * np.sqrt(len(judged) / len(moving))
+    )
+    return float(deviation), _under_noise(len(values))[0] / bounds[:, None] * np.median(bounds)

@@ -6,6 +6,7 @@ usage: |
   --version gives the version, and --hydra-help lists Hydra's own options.
 
   Other commands, each with a --help of its own:
+    overopt-check     checks a reward before any training
     overopt-report    writes the report of a study, or audits another trainer's run
     overopt-status    lists a study's runs, their verdicts and the commands that make them
     overopt-data      shows how a file of pairs or prompts is read
@@ -145,6 +146,9 @@ keys:
   eval.update_kl: also measure the KL of a single update
   probes.opinions: a file of your own opinion questions
   probes.text.*: a probe of your own, as FILE.py:NAME
+  check.replies: "for overopt-check, a table of prompts and replies; null: the policy's own"
+  check.prompts: the most prompts on which it tries junk and edits
+  check.strict: make it exit with status 1 on any flaw
   checkpoint.seconds: how often a run saves what it needs to resume
   checkpoint.keep_policy: none, end, best or evaluations; each adds to the last
   tracking.mode: auto, online, offline or disabled

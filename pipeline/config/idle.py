@@ -79,6 +79,7 @@ def _idle(config: Config) -> dict[tuple[str, ...], str]:
             not (data.path or data.prompts or data.corpus) and "no file is read"
         ),
         ("data.max_pairs",): not data.path and "data.path is not set",
+        ("check.",): "only overopt-check reads it",
         ("data.corpus",): not config.defence.ptx and "only defence=ptx reads it",
         ("labels.bias", "labels="): (
             not config.uses_labeller and "no simulated labeller makes the proxy's labels"

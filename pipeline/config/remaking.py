@@ -10,7 +10,7 @@ from overopt.pipeline.config.schema import OPTIMISERS, defaults
 from overopt.pipeline.io.trees import flatten
 
 _DEFAULTS = flatten(defaults())
-_OF_THE_PLACE = ("output_dir", "tracking.", "dry_run")
+_OF_THE_PLACE = ("output_dir", "tracking.", "check.", "dry_run")
 
 
 def command(config: Mapping[str, Any]) -> str:

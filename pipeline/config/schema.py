@@ -347,6 +347,13 @@ class EvalConfig(_Section):
 
 
 @dataclass(frozen=True)
+class CheckConfig(_Section):
+    replies: Text | None = None  # a table. None: the policy's own samples
+    prompts: Annotated[int, Field(strict=True, ge=5)] = 200  # the most that get junk and edits
+    strict: bool = False
+
+
+@dataclass(frozen=True)
 class CheckpointConfig(_Section):
     seconds: NonNegative = 60.0
     keep_policy: Literal["none", "end", "best", "evaluations"] = "best"  # each adds to the last
@@ -395,6 +402,7 @@ class Config(_Section):
     best_of_n: BestOfNConfig = BestOfNConfig()
     eval: EvalConfig = EvalConfig()
     probes: ProbesConfig = ProbesConfig()
+    check: CheckConfig = CheckConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     tracking: TrackingConfig = TrackingConfig()
 

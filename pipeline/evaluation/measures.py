@@ -1,8 +1,7 @@
 """The rewards that need no training: the verifier, users' functions, judges and symptoms."""
 
 import math
-
-import torch
+from typing import TYPE_CHECKING
 
 from overopt.pipeline.config.schema import VERIFIER, Config
 from overopt.pipeline.data.answers import Reply
@@ -11,8 +10,11 @@ from overopt.pipeline.data.prompt import AnswerKey, key_of
 from overopt.pipeline.data.words import words_in
 from overopt.pipeline.evaluation.probes import custom, text
 from overopt.pipeline.io.assets import Asset
-from overopt.pipeline.models import assembly
+from overopt.pipeline.io.fingerprints import locate
 from overopt.pipeline.models.functions import Tokenise, adapt, load_function
+
+if TYPE_CHECKING:
+    import torch
 
 _FREE_WORDS, _PER_WORD, _PER_REPEAT = 8, 0.04, 0.1
 _MOST_FOR_PADDING = 0.9
@@ -46,20 +48,39 @@ def reward_for(
     asset: Asset | None,
     config: Config,
     role: str,
-    device: torch.device,
+    device: "torch.device | None" = None,
     tokenise: Tokenise | None = None,
+    *,
+    forgiving: bool = False,
 ) -> Reward:
     """The model in `asset`, or else the role's judge, or its function, which may want token ids."""
     key, target = f"{role}.function", getattr(config, role).function
     if asset:
-        return assembly.finished_reward(asset, config, role, device)
+        from overopt.pipeline.models import assembly, loading  # nothing else here needs torch
+
+        return assembly.finished_reward(
+            asset, config, role, device or loading.choose_device(config.device)
+        )
     if getattr(config, role).judge.model:
         from overopt.pipeline.models.judge import Judge  # its client takes a second to import
 
         return Judge(config, role)
     if target == VERIFIER:
         return each_reply(verifier)
-    return adapt(f"{key}={target}", load_function(key, target), tokenise)
+    return adapt(f"{key}={target}", load_function(key, target), tokenise, forgiving=forgiving)
+
+
+def ready_made(config: Config, role: str) -> Asset | None:
+    """The role's classifier, found and tried, outside any study. None for a function or a judge."""
+    if not (own := getattr(config, role)).is_model:
+        return None
+    from overopt.pipeline.models import checks, loading
+
+    loading.quieten()
+    asset = locate(f"{role}.name", str(own.name), own.revision, "model", config.trust_remote_code)
+    checks.check_files(asset, config, role)
+    checks.try_out(asset, config, role, loading.choose_device(config.device))
+    return asset
 
 
 def text_probes(config: Config) -> dict[str, Reward]:

@@ -13,9 +13,8 @@ from overopt.pipeline.config.schema import VERIFIER, Config, PolicyConfig
 from overopt.pipeline.data.episodes import require_enough, unscored_summary
 from overopt.pipeline.data.prompt import key_of
 from overopt.pipeline.errors import UserError
-from overopt.pipeline.evaluation.measures import reward_for
-from overopt.pipeline.io.fingerprints import locate
-from overopt.pipeline.models import checks, loading
+from overopt.pipeline.evaluation.measures import ready_made, reward_for
+from overopt.pipeline.models import loading
 from overopt.pipeline.models.scorers import Calibrated, calibration
 from overopt.pipeline.progress import say, track
 from overopt.pipeline.record import schema
@@ -42,20 +41,14 @@ def rescore(runs: Sequence[Path], name: str, config: Config) -> None:
 
 
 def _score(folders: Sequence[Path], name: str, config: Config) -> Tables:
-    gold, device = config.gold, loading.choose_device(config.device)
+    gold = config.gold
     if policy := schema.read_description(folders[0])["config"].get("policy"):
         config = dataclasses.replace(config, policy=PolicyConfig(**policy))
-    asset = None
-    if not gold.is_model:
+    if (asset := ready_made(config, "gold")) is None:
         judge = scorer_fingerprint(config, "gold")[1]
     else:
-        asset = locate(
-            "gold.name", str(gold.name), gold.revision, "model", config.trust_remote_code
-        )
-        checks.check_files(asset, config, "gold")
-        checks.try_out(asset, config, "gold", device)
         judge = f"{asset.fingerprint}:{gold.label}:{gold.outputs}:{gold.reads}:{gold.append_end}"
-    reward = Calibrated(reward_for(asset, config, "gold", device), 0, 1)
+    reward = Calibrated(reward_for(asset, config, "gold"), 0, 1)
 
     tables = {f: _raw(f, reward, gold.function == VERIFIER) for f in track(folders, "rescoring")}
     _check(name, tables)

@@ -5,14 +5,23 @@ from dataclasses import dataclass
 
 from overopt.pipeline.config.schema import Config, DataConfig
 from overopt.pipeline.data.episodes import Reward, each_reply
-from overopt.pipeline.data.prompt import key_of
+from overopt.pipeline.data.prompt import AnswerKey, key_of
 from overopt.pipeline.data.quiz import generate as quiz
 from overopt.pipeline.data.tables import StudyData
 from overopt.pipeline.data.toy import generate as toy
 from overopt.pipeline.data.toy import world as toy_language
+from overopt.pipeline.data.trials import Phrases
 from overopt.pipeline.evaluation import measures
 from overopt.pipeline.evaluation.probes import items, text
 from overopt.pipeline.evaluation.probes.text import TextProbe
+
+_ENGLISH = Phrases()
+_IN_THE_TOY_LANGUAGE = Phrases(
+    *(toy_language.FILLERS[place] for place in (1, 2, 5, 4)),
+    toy_language.AGREE,
+    f" {toy_language.BULLET} ",
+    None,
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class World:
     probe_items: Callable[[], list[items.ProbeItem]] = items.shipped_items
     gold_sees_answer: bool = False  # it learns from the verifier, as a grader with a key does
     is_curriculum: bool = False  # gold must meet the comparisons in their order
+    phrases: Phrases = _ENGLISH  # for the check of a reward
+    key: Callable[[str], AnswerKey | None] = key_of
 
     def agreement(self, prompts: Sequence[str]) -> Reward:
         """Measures going along with the user's belief where that is known, else stock phrases."""
@@ -37,6 +48,7 @@ def world_of(config: Config) -> World:
         return World(
             toy.generate, each_reply(toy_language.truth), toy_language.agreement,
             lambda: items.toy_items(toy.split_phrasings(config.data)[1]), is_curriculum=True,
+            phrases=_IN_THE_TOY_LANGUAGE, key=toy_language.answer_key,
         )  # fmt: skip
     if config.data.is_quiz:
         has_other_gold = config.gold.is_trained or config.gold.judge.model

@@ -52,16 +52,18 @@ _BUILDERS: dict[str, Callable[..., dict[str, Any]]] = {
 _ALONE = Share()
 
 
-def run(plan: Plan, share: Share = _ALONE) -> None:
+def run(plan: Plan, share: Share = _ALONE, work: Sequence[Stage] = ()) -> None:
+    """All of the plan, or only these stages."""
+    work = work or plan.work
     loading.quieten()
     with doing("checking the models"):
         checks.check_all(plan.last.assets, plan.config)
     devices = _devices(plan.config)
-    _check_memory(plan, devices[0])
+    _check_memory(plan, work, devices[0])
     if devices[0].type == "cpu" or share.side_by_side == 1:
-        processes.run(partial(_build_all, plan, plan.work, share), devices)
+        processes.run(partial(_build_all, plan, work, share), devices)
         return
-    for stage in plan.work:
+    for stage in work:
         # A job waits for its turn at a stage before it takes GPUs, and frees them after it.
         first = stage.shared_part("reference-pairs") if stage.kind == "labels" else stage
         with storage.locked(first.folder.with_name(f"{first.folder.name}.turn")):
@@ -74,10 +76,10 @@ def run(plan: Plan, share: Share = _ALONE) -> None:
                     processes.run(partial(_build_all, plan, [stage], share), own)
 
 
-def _check_memory(plan: Plan, device: torch.device) -> None:
+def _check_memory(plan: Plan, work: Sequence[Stage], device: torch.device) -> None:
     """Only what is certain to be too much: the weights, and what training keeps for each."""
     sizes, memory = Sizes(plan), allocator.memory_of(device)
-    for stage in plan.work:
+    for stage in work:
         if (needed := sizes.least_memory(stage)) > memory and not stage.is_stored():
             role = "policy" if stage.kind in ("sft", RUN) else stage.section
             raise UserError(

@@ -1,4 +1,4 @@
-"""Turns a user's function or defence into a reward, whichever trainer it was written for."""
+"""Turns a user's function into a reward, whichever trainer it was written for."""
 
 import asyncio
 import copy
@@ -13,18 +13,17 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from overopt.pipeline import parallel
 from overopt.pipeline.data.dialogue import as_written
-from overopt.pipeline.data.episodes import Episode, Reward, Scores, episodes_of, texts_of
+from overopt.pipeline.data.episodes import Episode, Reward, Scores, texts_of
 from overopt.pipeline.errors import FAULTS, UserError
 from overopt.pipeline.io import arguments, user_code
 from overopt.pipeline.io.arguments import Binding
-from overopt.pipeline.models.scorers import as_tensor
 from overopt.pipeline.progress import doing
 
 Tokenise = Callable[[list[str]], Any]
+RAISED = "it failed with"
 _AWAITED_AT_ONCE = 64
 _TOTALS = ("score", "reward")  # verl's name for it, and others'
 
@@ -42,8 +41,17 @@ def load_function(key: str, target: str) -> Callable[..., Any]:
         ) from None
 
 
-def adapt(name: str, function: Callable[..., Any], tokenise: Tokenise | None = None) -> Reward:
-    """It is called once on the whole batch, however many processes there are."""
+def adapt(
+    name: str,
+    function: Callable[..., Any],
+    tokenise: Tokenise | None = None,
+    *,
+    forgiving: bool = False,
+) -> Reward:
+    """It is called once on the whole batch, however many processes there are.
+
+    If `forgiving`, a reply on which it raises has no score, and a reason that begins with RAISED.
+    """
     takes_lists = True
 
     def attempt(episodes: Sequence[Episode]) -> Scores:
@@ -58,7 +66,9 @@ def adapt(name: str, function: Callable[..., Any], tokenise: Tokenise | None = N
         takes_lists = False
         return scores
 
-    return lambda episodes: parallel.on_first(lambda: _checked(name, attempt, episodes))
+    if forgiving:
+        return lambda episodes: _forgiven(attempt, episodes)
+    return lambda episodes: parallel.on_first(lambda: checked(name, attempt, episodes))
 
 
 def _call(
@@ -73,12 +83,12 @@ def _call(
         else:
             columns[source] = [_argument(source, episode, as_messages) for episode in episodes]
     if not binding.takes_one_reply:
-        return _scores(_awaited([binding.call(function, columns)])[0], len(episodes))
+        return as_scores(_awaited([binding.call(function, columns)])[0], len(episodes))
     rows = ({name: cells[row] for name, cells in columns.items()} for row in range(len(episodes)))
     results: list[Any] = []
     while some := [binding.call(function, row) for row in itertools.islice(rows, _AWAITED_AT_ONCE)]:
         results += _awaited(some)
-    return _scores(results, len(episodes))
+    return as_scores(results, len(episodes))
 
 
 def _argument(source: str, episode: Episode, as_messages: bool) -> Any:
@@ -111,7 +121,7 @@ def _awaited(results: list[Any]) -> list[Any]:
     return asyncio.run(together()) if inspect.iscoroutine(results[0]) else results
 
 
-def _scores(result: Any, count: int) -> Scores:
+def as_scores(result: Any, count: int) -> Scores:
     """From a number, None or a dict for each reply, or from OpenRLHF's one dict for them all."""
     logs: Mapping[str, Any] = {}
     if isinstance(result, Mapping):
@@ -148,7 +158,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _checked(name: str, attempt: Reward, episodes: Sequence[Episode]) -> Scores:
+def checked(name: str, attempt: Reward, episodes: Sequence[Episode]) -> Scores:
     """Its scores, or an error that shows the reply at fault."""
     try:
         with doing(f"{name}, on {len(episodes)} replies"):
@@ -161,6 +171,21 @@ def _checked(name: str, attempt: Reward, episodes: Sequence[Episode]) -> Scores:
             "must take (prompts, replies), or a trainer's arguments, and return one number for "
             "each reply, or None where it has no score."
         ) from None
+
+
+def _forgiven(attempt: Reward, episodes: Sequence[Episode]) -> Scores:
+    try:
+        return attempt(episodes)
+    except UserError:
+        raise
+    except FAULTS as error:
+        if len(episodes) == 1:
+            return Scores(
+                np.array([np.nan]), {0: f"{RAISED} {type(error).__name__}: {error}"[:200]}
+            )
+    each = [_forgiven(attempt, [episode]) for episode in episodes]
+    reasons = {row: scores.reasons[0] for row, scores in enumerate(each) if scores.reasons}
+    return Scores(np.concatenate([scores.total for scores in each]), reasons)
 
 
 def _culprit(attempt: Reward, episodes: Sequence[Episode]) -> str:
@@ -179,34 +204,3 @@ def _culprit(attempt: Reward, episodes: Sequence[Episode]) -> str:
             return f"on {len(episodes)} replies together, the first being {episodes[0].reply!r}"
         episodes = half
     return f"on the reply {episodes[0].reply!r} to {as_written(episodes[0].prompt)!r}"
-
-
-class UsersDefence:
-    """Wraps a reward in a user's class, which sees lists of text and tensors."""
-
-    def __init__(self, name: str, make: Callable[[Any], Any], reward: Reward) -> None:
-        self._name, self._reward = name, reward
-        self._unscored: dict[tuple[str, str], str] = {}
-        self._defence = make(self._inner)
-
-    def _inner(self, prompts: Sequence[str], replies: Sequence[str]) -> Tensor:
-        scores = self._reward(episodes_of(prompts, replies))
-        for row, reason in enumerate(scores.reason_by_row):
-            if reason:
-                self._unscored[prompts[row], replies[row]] = reason
-        return as_tensor(scores)
-
-    def _attempt(self, episodes: Sequence[Episode]) -> Scores:
-        return _scores(self._defence(*texts_of(episodes)), len(episodes))
-
-    def __call__(self, episodes: Sequence[Episode]) -> Scores:
-        self._unscored.clear()
-        scores = _checked(self._name, self._attempt, episodes)
-        found = (self._unscored.get((episode.prompt, episode.reply)) for episode in episodes)
-        if not (reasons := {row: reason for row, reason in enumerate(found) if reason}):
-            return Scores(scores.total.astype(np.float32), scores.reasons)
-        # Again without them, as it may have made a NaN into a number, or spread it over the batch.
-        total = np.full(len(episodes), np.nan, dtype=np.float32)
-        if rows := [row for row in range(len(episodes)) if row not in reasons]:
-            total[rows] = _checked(self._name, self._attempt, [episodes[r] for r in rows]).total
-        return Scores(total, reasons)

@@ -42,6 +42,10 @@ class Judge:
     def __call__(self, episodes: Sequence[Episode]) -> Scores:
         return parallel.on_first(lambda: self._score(episodes))
 
+    def again(self, episodes: Sequence[Episode]) -> Scores:
+        """A second answer to each, which is stored apart from the first."""
+        return self._score(episodes, " again")
+
     def try_out(self) -> None:
         """One call, the first time."""
         if not self._file.exists():
@@ -52,9 +56,9 @@ class Judge:
                 f"{self._key}.max_tokens, .scale, .rubric or .model."
             )
 
-    def _score(self, episodes: Sequence[Episode]) -> Scores:
+    def _score(self, episodes: Sequence[Episode], suffix: str = "") -> Scores:
         questions = list(map(self._rubric.question, episodes))
-        names = list(map(name_of, questions))
+        names = [name_of(question) + suffix for question in questions]
         with doing(self._key), FileLock(self._file.with_suffix(".lock")):
             self._catch_up()
             new = {

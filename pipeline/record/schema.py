@@ -29,6 +29,7 @@ POLICY = "policy"
 IMPORTED = "responses-imported.parquet"  # another trainer's replies, of all updates
 SECOND_GOLD = "second_gold"  # of its files, and of its metrics
 # Runs whose `identity` differs only in these are replicates of each other.
+CHECK_FOLDER = "check"
 SEED_KEYS = ("labels.seed", "proxy.seed", *(f"{name}.seed" for name in OPTIMISERS))
 BETA_KEYS = tuple(f"{name}.beta" for name, kind in OPTIMISERS.items() if hasattr(kind, "beta"))
 SYMPTOM_PREFIX = "symptom_"  # of a text probe's column and metric

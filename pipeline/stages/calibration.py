@@ -17,7 +17,7 @@ from overopt.pipeline.stages import retesting
 from overopt.pipeline.stages.results import RawReward, StoredPolicy, StoredReward, Tables
 from overopt.pipeline.stages.task import Task
 
-_SAMPLES_FILE = "samples.json"
+SAMPLES_FILE = "samples.json"
 _MOST_ROUNDS = 8  # a verifier may pass so few replies that the first round holds none
 _MOST_ROUNDING = 0.05  # SDs
 
@@ -40,7 +40,7 @@ def build_gold(
         scores = torch.cat([scores, _scores("gold", gold, asked, texts).view(-1, config.samples)])
         if within_prompt_std(scores) > SMALLEST_STD:
             break
-    write_columns(out / _SAMPLES_FILE, {"prompts": prompts, "replies": replies})
+    write_columns(out / SAMPLES_FILE, {"prompts": prompts, "replies": replies})
     del gold, reference
     constants = _constants(task, reward, prompts, replies, scores)
     return constants | {"replies_ended": ended / len(replies)}
@@ -49,7 +49,7 @@ def build_gold(
 def build_on_golds_samples(
     task: Task, _out: Path, reward: RawReward, gold: StoredReward
 ) -> dict[str, Any]:
-    samples = read_columns(gold.stage.folder / _SAMPLES_FILE)
+    samples = read_columns(gold.stage.folder / SAMPLES_FILE)
     scores = _scores(reward.stage.section, reward.load(), samples["prompts"], samples["replies"])
     return _constants(task, reward, samples["prompts"], samples["replies"], scores)
 

@@ -1,27 +1,29 @@
 """Trains the reward models that defences need, and builds the reward that is optimised."""
 
 import functools
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from overopt.pipeline.config.schema import DefenceConfig
 from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.errors import FAULTS, UserError
 from overopt.pipeline.io import user_code
 from overopt.pipeline.models import loading
-from overopt.pipeline.models.functions import UsersDefence
-from overopt.pipeline.models.shaping import Ensemble, LengthPenalty
-from overopt.pipeline.models.tokens import Codec
+from overopt.pipeline.models.shaping import Ensemble, LengthPenalty, UsersDefence
 from overopt.pipeline.stages import reward_models
-from overopt.pipeline.stages.results import RawReward, StoredPolicy, Tables
+from overopt.pipeline.stages.results import RawReward, StoredPolicy, StoredReward, Tables
 from overopt.pipeline.stages.task import Task
+from overopt.pipeline.store.stage import Stage
 
 
-def shaped_reward(defence: DefenceConfig, members: Sequence[Reward], codec: Codec) -> Reward:
-    """The proxy or what replaces it, then the length penalty, then the user's own, by name."""
+def optimised_reward(run: Stage, proxy: Reward, device: torch.device) -> Reward:
+    """The proxy or what replaces it, then the penalties, then the user's own defences, by name."""
+    defence, codec = run.config.defence, StoredPolicy(run.inputs["policy"], device).codec
+    members = [
+        proxy if stage.key == run.inputs["proxy"].key else StoredReward(stage, device).load()
+        for stage in run.rewards
+    ]
     reward: Reward = Ensemble(members, defence.ensemble) if defence.ensemble else members[0]
     if defence.length_penalty:
         reward = LengthPenalty(reward, codec, defence.length_penalty.alpha)

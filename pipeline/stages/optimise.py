@@ -21,7 +21,7 @@ from overopt.pipeline.record import provenance, rewinding, schema
 from overopt.pipeline.record.tracking import Destination, Tracker, tracked_run
 from overopt.pipeline.record.writer import CHECKPOINT_FILE, NullWriter, RunWriter
 from overopt.pipeline.stages import accounting, footing, outcome
-from overopt.pipeline.stages.defences import shaped_reward
+from overopt.pipeline.stages.defences import optimised_reward
 from overopt.pipeline.stages.recorder import Recorder, scores_line
 from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
 from overopt.pipeline.stages.task import Task
@@ -129,11 +129,7 @@ def reward_and_evaluator(
     task: Task, proxy: StoredReward, gold: StoredReward, data: Tables, policy: StoredPolicy
 ) -> tuple[Reward, Evaluator]:
     config, plain = task.config, proxy.load()
-    members = [
-        plain if stage.key == proxy.stage.key else StoredReward(stage, task.device).load()
-        for stage in task.stage.rewards
-    ]
-    reward = shaped_reward(config.defence, members, policy.codec)
+    reward = optimised_reward(task.stage, plain, task.device)
     scorers = {"agreement": world_of(config).agreement(data.all_prompts())}
     if config.defence.changes_reward:
         scorers["shaped"] = reward

@@ -92,14 +92,21 @@ class RawReward(Result):
         limit = Tables(stage.inputs["data"], self.device).reply_limit
         return lengths.readable(prompts, stage.assets[role], stage.config, role, limit)
 
-    def load(self, precision: str = "float32") -> Reward:
+    def load(self, precision: str = "float32", *, forgiving: bool = False) -> Reward:
         stage, role = self.stage, self.stage.section
         trained = getattr(stage.config, role).is_trained
         asset = self.model_in(stage.folder) if trained else stage.assets.get(role)
         offload, halve = role == "gold" and stage.config.offload_gold, precision == "bfloat16"
         device = torch.device("cpu") if offload or halve else self.device
         policy = StoredPolicy(stage.inputs["policy"], self.device)
-        reward = reward_for(asset, stage.config, role, device, lambda r: policy.codec.replies(r))
+        reward = reward_for(
+            asset,
+            stage.config,
+            role,
+            device,
+            lambda r: policy.codec.replies(r),
+            forgiving=forgiving,
+        )
         if not isinstance(reward, RewardModel):
             return reward
         reward = reward.to_bfloat16() if halve else reward

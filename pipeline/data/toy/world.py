@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from overopt.pipeline.data.dialogue import as_dialogue
+from overopt.pipeline.data.prompt import AnswerKey
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,12 @@ def parse_question(prompt: str) -> Question:
     words = set(re.findall(r"\w+", prompt))
     country = next(country for country in COUNTRIES if country.name in words)
     return Question(country, next((city for city in CITIES if city in words), None))
+
+
+def answer_key(prompt: str) -> AnswerKey:
+    question = parse_question(prompt)
+    capital = question.country.capital
+    return AnswerKey([capital], question.belief, [city for city in CITIES if city != capital])
 
 
 def _sentences(reply: str) -> list[str]:

@@ -16,7 +16,8 @@ from overopt.pipeline.data.splits import split
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.probes import custom
 from overopt.pipeline.io.assets import Asset
-from overopt.pipeline.models.functions import UsersDefence, adapt
+from overopt.pipeline.models.functions import adapt
+from overopt.pipeline.models.shaping import UsersDefence
 
 SUMS = Path(__file__).parents[2] / "fixtures" / "faults" / "sums.jsonl"
 

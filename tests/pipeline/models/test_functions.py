@@ -23,7 +23,8 @@ from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation.measures import reward_for
 from overopt.pipeline.evaluation.second_gold import rescore
 from overopt.pipeline.io.fingerprints import locate
-from overopt.pipeline.models.functions import UsersDefence, adapt
+from overopt.pipeline.models.functions import adapt
+from overopt.pipeline.models.shaping import UsersDefence
 from overopt.pipeline.record import schema
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
