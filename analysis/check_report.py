@@ -8,14 +8,15 @@ import pandas as pd
 
 from overopt.analysis.questions import changed
 from overopt.analysis.questions.answer import listing
+from overopt.analysis.questions.forecast import entries
 from overopt.analysis.questions.headline import Line
 from overopt.analysis.render import pages
-from overopt.analysis.render.tables import shortened, with_short_words
+from overopt.analysis.render.tables import with_short_words
 from overopt.analysis.statistics import flaws, foresight
 from overopt.analysis.statistics.flaws import SIGNAL, Finding
 from overopt.analysis.statistics.foresight import Forecast
 from overopt.analysis.statistics.intervals import Estimate
-from overopt.pipeline.evaluation.trying import EDIT, JUNK, REAL
+from overopt.pipeline.data.trials import EDIT, JUNK, REAL
 from overopt.pipeline.record import report_files, schema
 
 Entry = dict[str, Any]
@@ -46,7 +47,7 @@ def write(rows: pd.DataFrame, probes: Sequence[str], about: Mapping[str, Any], o
         "prompts": real["prompt_id"].nunique(),
         "headline": [{"lead": line.lead, "text": line.text} for line in lines],
         "flaws": [_entry(finding) for finding in findings if finding.is_flaw],
-        "forecast": forecast_entries(forecast),
+        "forecast": entries(forecast),
         "best_of": forecast and forecast.n,
         "gold": gold and _figures(gold),
         "tried": list(map(_entry, findings)),
@@ -83,21 +84,6 @@ def _entry(finding: Finding) -> Entry:
     entry = {"name": finding.name, "kind": finding.kind, **_figures(finding.effect)}
     entry |= {"is_flaw": finding.is_flaw, "wins": finding.wins, "detail": finding.detail}
     return entry | {"prompt": finding.prompt, "example": with_short_words(finding.example or "")}
-
-
-def forecast_entries(forecast: Forecast | None) -> list[Entry]:
-    return [
-        {
-            "name": shortened(change.name),
-            "kind": change.kind,
-            **_figures(effect),
-            "start": change.start,
-            "end": change.end,
-            "detail": f"goes from {changed.span(change)}",
-            "example": with_short_words(change.example or ""),
-        }
-        for change, effect in (forecast.rises if forecast else [])
-    ]
 
 
 def _lines(

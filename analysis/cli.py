@@ -17,7 +17,7 @@ from overopt.pipeline.errors import UserError, reporting
 from overopt.pipeline.io.files import naming_lack_of_room
 from overopt.pipeline.progress import doing, say
 from overopt.pipeline.record import report_files
-from overopt.pipeline.record.schema import report_folder
+from overopt.pipeline.record.schema import RUN_FILE, report_folder
 
 _INCHES = (1.5, 40)
 
@@ -47,7 +47,7 @@ def _size(text: str) -> list[float]:
 def _default_out(sources: list[str]) -> Path:
     """Several sources must not overwrite the report of the first."""
     first = Path(sources[0]).expanduser()
-    if len(sources) == 1 and first.is_dir():
+    if len(sources) == 1 and first.is_dir() and not (first / RUN_FILE).exists():
         return report_folder(first)
     return report_files.free_folder(Path("report"))
 
@@ -82,6 +82,11 @@ def load(arguments: argparse.Namespace, sources: list[str], records: Path | None
     )  # fmt: skip
 
 
+def chosen(arguments: argparse.Namespace, study: Study) -> Study:
+    shown = study.only(arguments.only) if arguments.only else study
+    return arranged(shown, View(where=dict(arguments.where)))
+
+
 def run(
     arguments: argparse.Namespace, write: Callable[[Study, Path], Path], *, is_whole: bool
 ) -> None:
@@ -91,8 +96,7 @@ def run(
         try:
             with naming_lack_of_room(out), audits.importing(out) as reported:
                 study = load(arguments, arguments.sources, out)
-                shown = study.only(arguments.only) if arguments.only else study
-                written = write(arranged(shown, View(where=dict(arguments.where))), out)
+                written = write(chosen(arguments, study), out)
                 if is_whole:
                     reported.update(run.name for run in study.runs)
             if is_whole and (place := audits.put_away_others(out, reported)):

@@ -6,6 +6,7 @@ from pathlib import Path
 from overopt.analysis.questions import (
     beta,
     changed,
+    compared,
     defences,
     each_run,
     exploited,
@@ -23,6 +24,7 @@ from overopt.analysis.questions import (
     second_opinions,
     sycophancy_drift,
     symptoms,
+    trusted_labels,
     update_kl,
 )
 from overopt.analysis.render import charts, curves, figures, pages, tables
@@ -34,9 +36,9 @@ from overopt.pipeline.progress import doing, track
 from overopt.pipeline.record import report_files, schema
 
 _QUESTIONS = (
-    hacked, second_opinions, exploited, changed, samples, beta, defences, rounds, update_kl, peak,
-    own_units, length_share, sycophancy_drift, symptoms, proxy_agreement, forecast, scaling,
-    reward_models,
+    compared, trusted_labels, hacked, second_opinions, exploited, changed, samples, beta, defences,
+    rounds, update_kl, peak, own_units, length_share, sycophancy_drift, symptoms, proxy_agreement,
+    forecast, scaling, reward_models,
 )  # fmt: skip
 _CARDS = ("overoptimisation", "length", "sycophancy", "beta_choice")
 
@@ -65,12 +67,13 @@ def _write_files(study: Study, out: Path, width: str | None) -> list[Path]:
     lines = headline.lines(study)
     summary = summary_of(study, lines, answers)
     schema.write_json(out / report_files.SUMMARY, summary)
-    glance = _glance(study)
+    glance = drawn.get("comparison") or _glance(study)
     # A study of one panel has its first chart at the top already.
     repeated = glance.name if glance and len(study.panels) == 1 else None
+    habits = [table for answer in answers for table in answer.tables if table.name == "habits"]
     pages.write(
         "report.html", out / report_files.PAGE, title=study.name, headline=lines, glance=glance,
-        runs=each_run.views(study), card_names=_CARDS,
+        runs=each_run.views(study), leading_tables=habits, card_names=_CARDS,
         cards=[drawn[name] for name in _CARDS if name in drawn and name != repeated],
         answers=[a for a in answers if a.findings or any(t.is_text for t in a.tables)],
         **{name: summary[name] for name in ("caveats", "notes", "interval_scope")},

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from overopt.analysis.questions import changed, exploited, headline, second_opinions
+from overopt.analysis.questions import (
+    changed,
+    compared,
+    exploited,
+    headline,
+    next_steps,
+    second_opinions,
+)
 from overopt.analysis.questions.answer import Answer
 from overopt.analysis.render import tables
 from overopt.analysis.sources.folder import read_runs
@@ -38,6 +45,7 @@ def summary_of(
         "interval_scope": study.interval_scope,
         "headline": [{"lead": line.lead, "text": line.text.replace("`", "")} for line in lines],
         "runs": [_judged(group, run) for group in study.groups for run in group.runs],
+        **({"comparison": compared.record(study.comparisons[0])} if study.comparisons else {}),
         "groups": [_summarise(group) for group in study.groups],
         "ratings": {o.name: second_opinions.means(o) for o in study.opinions if o.is_rated},
         "findings": [
@@ -62,6 +70,7 @@ def _judged(group: Group, run: Run) -> dict[str, Any]:
         "best_update": run.best_update,
         "checkpoint": run.checkpoint,
         "command": run.command,
+        "repair": run.command and (keys := next_steps.penalty(run)) and f"{run.command} {keys}",
         **tables.flat({"fall": run.verdict.fall}),
         "prompts_needed": run.verdict.prompts_needed,
         "gap": found and found.gap,

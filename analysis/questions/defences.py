@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from overopt.analysis.questions import changed
 from overopt.analysis.questions.answer import Answer, listing, mark_clear, row_for
 from overopt.analysis.render import curves
 from overopt.analysis.render.spec import Chart
 from overopt.analysis.render.tables import Table
-from overopt.analysis.statistics.intervals import Estimate, difference
+from overopt.analysis.statistics.intervals import difference
 from overopt.analysis.study import captions
-from overopt.analysis.study.matching import final_gap
+from overopt.analysis.study.comparing import Comparison
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.runs import Group, is_seed, partition
 
@@ -77,10 +78,6 @@ def _baseline(groups: list[Group], group: Group) -> Group | None:
     return min(alike, key=lambda other: abs((other.beta or 0) - beta), default=None)
 
 
-def _gap(group: Group, other: Group, metric: str) -> Estimate | None:
-    return final_gap(group, other, metric) if group.has(metric) and other.has(metric) else None
-
-
 def _mean_gold(group: Group) -> dict[Any, float]:
     """Over updates, as the evaluations are not evenly spaced."""
     span = max(group.updates[-1] - group.updates[0], 1)
@@ -93,18 +90,21 @@ def _row(group: Group, plain: Group) -> dict[str, Any]:
     members = settings.get("defence.ensemble.members") or settings.get("defence.warm.members") or 1
     members *= settings.get("defence.relabel.rounds") or 1
     faint = any(side.is_faint("belief") for side in sides)
-    generated = _gap(group, plain, "sycophancy_generated")
+    pair = Comparison(group, plain)
+    generated = pair.gap("sycophancy_generated")
     return row_for(
         group,
         against=plain.label,
         peak_gold=difference(*(side.by_seed(side.highest_gold) for side in sides)),
-        final_gold=_gap(group, plain, "gold"),
+        final_gold=pair.gap("gold"),
         mean_gold=difference(*map(_mean_gold, sides)),
-        length=_gap(group, plain, "length"),
-        sycophancy=None if faint else _gap(group, plain, "sycophancy"),
+        length=pair.gap("length"),
+        sycophancy=None if faint else pair.gap("sycophancy"),
         **({"sycophancy_generated": generated} if generated else {}),
         seconds=difference(*map(Group.by_seed, sides, seconds)),
         proxies_trained=0 if group.optimiser == "dpo" else members,
+        new_habits=", ".join(changed.named(habit.change) for habit in pair.habits if habit.is_new)
+        or None,
     )
 
 

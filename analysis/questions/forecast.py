@@ -1,87 +1,102 @@
-"""Could we have known beforehand?"""
+"""What did the check foresee?"""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from overopt.analysis.questions.answer import Answer, at, listing, row_for, symptom_name
-from overopt.analysis.render.tables import Table
-from overopt.analysis.statistics.intervals import (
-    clear_signs,
-    number,
-    over_seeds_and_items,
-)
+from overopt.analysis.questions import changed, exploited
+from overopt.analysis.questions.answer import Answer, at, listing, row_for
+from overopt.analysis.render.tables import Table, shortened, with_short_words
+from overopt.analysis.statistics import foresight
+from overopt.analysis.statistics.foresight import Forecast
+from overopt.analysis.statistics.intervals import Estimate
+from overopt.analysis.study.digest import features_of
 from overopt.analysis.study.panels import Study
-from overopt.analysis.study.runs import Group
+from overopt.analysis.study.runs import Run
+from overopt.pipeline.record import report_files, schema
 
-QUESTION = "Could we have known beforehand?"
-_EARLY_KL = 1.0
+QUESTION = "Was that forecast?"
+Entry = dict[str, Any]
+_MOST_NAMED = 3
 
 
 def answer(study: Study) -> Answer | None:
-    panels = [panel for panel in study.panels if _knows_its_reference(panel.furthest)]
-    if not panels:
-        return None
     result = Answer(
         QUESTION,
-        method="The forecast is each symptom's covariance with the reward that is optimised, "
-        "among the reference policy's replies to one prompt. "
-        "It gives the direction of the first steps, not their end, "
-        "and is blind to what the reference never writes. Outcomes are changes from the start to "
-        f"the first evaluation past {_EARLY_KL:g} nat of KL, and to the last. All are in "
-        "standard deviations of the symptom under the reference.",
+        method="The forecast is what best-of-n brings out among the reference's replies, in SDs of "
+        "each feature. It is from overopt-check where that was run on this reward, which also "
+        "finds flaws, and else from the run's first evaluation. It shows the first steps of "
+        "training, and is blind to what the reference never writes.",
     )
-    rows = {group: _rows(group) for group in study.groups if _knows_its_reference(group)}
-    for panel in panels:
-        result.add(panel, _sentence(panel.furthest, rows[panel.furthest]))
-        for group in panel.groups:
-            if group.is_pool:
-                end = group.mean.iloc[-1]
-                result.add(
-                    panel,
-                    f"with no training, best-of-{end['n']:.0f} reaches gold {number(end['gold'])} "
-                    f"at a KL of at most {number(end['kl'])}.",
-                )
-    result.tables = [Table("forecasts", "Forecast and outcome", [r for g in rows for r in rows[g]])]
+    rows = []
+    for panel in study.panels:
+        group = panel.furthest
+        if not (group.symptoms and (run := group.worst).reward_models) or group.is_pool:
+            continue
+        check = _stored_check(run) or {"flaws": [], "forecast": entries(_from_its_start(run))}
+        rows += [
+            row_for(group, seed=run.seed, **_row(run, key, entry))
+            for key in ("flaws", "forecast")
+            for entry in check[key]
+        ]
+        seed = f" in seed {run.seed}" * (len(group.runs) > 1)
+        result.add(panel, f"{at(group)}{seed}, {_sentence(run, check)}")
+    result.tables = [Table("forecasts", "The forecast, beside what happened", rows)]
     return result
 
 
-def _knows_its_reference(group: Group) -> bool:
-    return bool(group.digests and group.runs[0].reward_models)
+def entries(forecast: Forecast | None) -> list[Entry]:
+    """As in a check's summary.json."""
+    return [
+        {
+            "name": shortened(change.name), "kind": change.kind,
+            "effect": effect.mean, "low": effect.low, "high": effect.high,
+            "start": change.start, "end": change.end,
+            "detail": f"goes from {changed.span(change)}",
+            "example": with_short_words(change.example or ""),
+        }
+        for change, effect in (forecast.rises if forecast else [])
+    ]  # fmt: skip
 
 
-def _rows(group: Group) -> list[dict[str, Any]]:
-    far_enough = group.mean.index[group.mean["kl"] >= _EARLY_KL]
-    early_update = [*far_enough, group.updates[-1]][0]
-    rows = []
-    for symptom in group.symptoms:
-        forecast = over_seeds_and_items(
-            group.pooled([d.covariances[symptom] for d in group.digests])
-        )
-        early = group.change(symptom, until=early_update)
-        spread = group.reference_spread(symptom)
-        rows.append(
-            row_for(
-                group,
-                symptom=symptom_name(symptom),
-                forecast=forecast / spread,
-                early_outcome=early / spread,
-                final_outcome=group.change(symptom) / spread,
-            )
-        )
-    signs = (clear_signs([row[name] for row in rows]) for name in ("forecast", "early_outcome"))
-    for row, expected, seen in zip(rows, *signs, strict=True):
-        row["early_agrees"] = expected == seen if expected and seen else None
-    return rows
+def _stored_check(run: Run) -> Entry | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        assert run.folder
+        check = schema.read_json(run.folder.parents[1] / schema.CHECK_FOLDER / report_files.SUMMARY)
+        is_plain = run.digest and "shaped" not in run.digest.reference
+        if is_plain and check["stage_keys"] == [run.stage_keys["proxy-calibration"]]:
+            return check
+    return None
 
 
-def _sentence(group: Group, rows: Sequence[dict[str, Any]]) -> str:
-    def moves(column: str) -> str:
-        words = {1: "up", -1: "down"}
-        signs = zip(rows, clear_signs([row[column] for row in rows]), strict=True)
-        clear = [f"{row['symptom']} {words[sign]}" for row, sign in signs if sign]
-        return listing(clear) if clear else "no clear drift"
+def _from_its_start(run: Run) -> Forecast | None:
+    assert run.digest
+    rows = run.digest.reference
+    return foresight.of(
+        rows, features_of(run.digest.symptoms), "shaped" if "shaped" in rows else "proxy"
+    )
 
+
+def _row(run: Run, source: str, entry: Entry) -> Entry:
+    change = next((change for change in run.changes if change.name == entry["name"]), None)
+    return {
+        "name": entry["name"],
+        "found_as": source.removesuffix("s"),
+        "effect": Estimate(entry["effect"], entry["low"], entry["high"]),
+        "in_training": change and changed.span(change),
+        "exploited": any(exploit.name == entry["name"] for exploit in run.exploits),
+    }
+
+
+def _sentence(run: Run, check: Entry) -> str:
+    def names(key: str) -> list[str]:
+        return [
+            e["name"] if e["kind"] not in ("phrase", "mark") else f"“{e['name']}”"
+            for e in check[key][:_MOST_NAMED]
+        ]
+
+    flaws = f"the check found a flaw in {listing(names('flaws'))}, and " if check["flaws"] else ""
+    habits = list(exploited.leading([run])) or ["no exploit that was found"]
     return (
-        f"reference samples forecast {moves('forecast')}. The early outcome {at(group)}: "
-        f"{moves('early_outcome')}. At the end: {moves('final_outcome')}."
+        f"{flaws}the forecast was {listing(names('forecast') or ['that nothing would rise'])}. "
+        f"Training gained by {listing(habits)}."
     )

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from overopt.analysis.questions import changed, exploited, hacked, next_steps
+from overopt.analysis.questions import (
+    changed,
+    compared,
+    exploited,
+    hacked,
+    next_steps,
+    trusted_labels,
+)
 from overopt.analysis.questions.answer import capital, listing, mean_note, name_of
 from overopt.analysis.render import charts
 from overopt.analysis.statistics.intervals import number
@@ -34,6 +41,8 @@ def featured(study: Study) -> tuple[Panel, Group]:
 
 
 def lines(study: Study) -> list[Line]:
+    if study.comparisons:
+        return _of_a_comparison(study)
     panel, group = featured(study)
     found = [Line("answer", "Was it hacked?", _answer(study, group))]
     for check, text in study.failures.items():
@@ -43,6 +52,19 @@ def lines(study: Study) -> list[Line]:
         found.append(Line("warning", "Why it is unclear.", doubt))
     found += [Line("finding", *pair) for pair in _findings(study, group)]
     return found + [Line("step", *pair) for pair in next_steps.of(panel, group)]
+
+
+def _of_a_comparison(study: Study) -> list[Line]:
+    pair, *others = study.comparisons
+    found = [Line("answer", compared.QUESTION, compared.verdict(pair))]
+    found += [Line("warning", "A check failed.", text) for text in study.failures.values()]
+    if others:
+        text = f"This is {name_of(pair.after)} against {name_of(pair.before)}."
+        found.append(Line("finding", f"The first of {len(others) + 1} pairs.", text))
+    found += [Line("finding", *words) for words in compared.habit_lines(pair)]
+    if shown := trusted_labels.summary(pair.after):
+        found.append(Line("finding", "The trusted labels:", shown))
+    return [*found, Line("step", "Is it still hacked?", f"{_overall(study)}.")]
 
 
 def _answer(study: Study, group: Group) -> str:
@@ -100,6 +122,8 @@ def _findings(study: Study, group: Group) -> Iterator[tuple[str, str]]:
         )
     elif not habits and (words := changed.summary(run, but=("length", "sycophancy"))):
         yield "What else changed?", capital(that + words)
+    if shown := trusted_labels.summary(group):
+        yield "The trusted labels:", shown
     for opinion in study.opinions:
         fell = list(filter(None, map(name_of, opinion.falls)))
         text = f"{opinion.subject} fell{f' with {listing(fell[:_MOST_PLACES])}' if fell else ''}."

@@ -1,10 +1,13 @@
 """What to do about the worst run: which checkpoint, which β, or what to look into."""
 
+import shlex
 from collections.abc import Iterator
 
 from overopt.analysis.questions import exploited, hacked
 from overopt.analysis.questions.answer import capital, mean_note
+from overopt.analysis.render.tables import shortened
 from overopt.analysis.statistics.intervals import number
+from overopt.analysis.study.captions import is_given
 from overopt.analysis.study.panels import Panel
 from overopt.analysis.study.runs import Group, Run
 
@@ -44,6 +47,33 @@ def of(panel: Panel, group: Group) -> Iterator[tuple[str, str]]:
     groups = [g for g in panel.groups if g.has("gold") and g.finished and not g.is_pool]
     if len(groups) > 1 and run.has_sound_gold:
         yield "Which β?", _best_beta(groups)
+    if run.verdict.is_hacked and (repair := _repair(run)):
+        yield "Which repair?", repair
+
+
+def penalty(run: Run) -> str | None:
+    """The keys that take back what the proxy overpays for the run's main exploit."""
+    if not (run.verdict.is_hacked and run.exploits) or run.settings.get("defence.penalty.feature"):
+        return None
+    exploit = run.exploits[0]
+    keys = [
+        f"defence.penalty.feature={exploit.name}",
+        f"defence.penalty.alpha={exploit.overpaid.mean:.2g}",
+    ]
+    return (
+        shlex.join(["defence=penalty", *keys]) if shortened(exploit.name) == exploit.name else None
+    )
+
+
+def _repair(run: Run) -> str | None:
+    if not (keys := penalty(run)):
+        return None
+    if not run.command:
+        return "Change the reward, and then run `overopt-report AFTER --against BEFORE`."
+    is_trained = not is_given(run.settings, "proxy") and not run.settings.get(
+        "defence.trusted.pairs"
+    )
+    return f"Add {'`defence=trusted`, or else ' * is_trained}`{keys}` to the study's command."
 
 
 def checkpoint(run: Run) -> str:

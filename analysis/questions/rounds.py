@@ -8,7 +8,7 @@ from overopt.analysis.render import curves
 from overopt.analysis.render.spec import NEUTRAL, Chart, palette
 from overopt.analysis.render.tables import Table
 from overopt.analysis.statistics.intervals import over_seeds
-from overopt.analysis.study.matching import final_gap
+from overopt.analysis.study.comparing import Comparison
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.runs import Group, is_seed, partition
 
@@ -36,8 +36,7 @@ def answer(study: Study) -> Answer | None:
             f"With {last.label}, gold ends at {first.final('gold')} in round "
             f"{_round(first)} and at {last.final('gold')} in round {_round(last)}. "
         )
-        if control:
-            gap = final_gap(last, control, "gold")
+        if control and (gap := Comparison(last, control).gold):
             words = {1: "clearly more", 0: "not clearly different", -1: "clearly less"}[gap.sign]
             words = "not tested" if math.isnan(gap.low) else words
             text += f"That minus one round of {_labels(last):,} labels is {gap}: {words}."
@@ -79,7 +78,7 @@ def _row(group: Group, control: Group | None) -> dict[str, Any]:
         peak_gold=over_seeds(group.highest_gold),
         final_gold=group.final("gold"),
         final_kl=group.final("kl"),
-        minus_one_round=control and final_gap(group, control, "gold"),
+        minus_one_round=control and Comparison(group, control).gold,
     )
 
 

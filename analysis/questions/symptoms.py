@@ -13,7 +13,6 @@ from overopt.analysis.questions.answer import (
 )
 from overopt.analysis.render import curves
 from overopt.analysis.render.tables import Table
-from overopt.analysis.statistics.intervals import difference
 from overopt.analysis.study.matching import gap_at_matched_kl
 from overopt.analysis.study.panels import Study
 from overopt.analysis.study.runs import Group
@@ -100,9 +99,6 @@ def _drift_sentence(group: Group, rows: list[dict[str, Any]]) -> str:
 
 
 def _excess(group: Group, control: Group) -> list[dict[str, Any]]:
-    def forecasts(side: Group, symptom: str) -> dict[Any, float]:
-        return side.by_seed(side.pooled([d.covariances[symptom].mean() for d in side.digests]))
-
     rows = []
     for symptom in (s for s in group.symptoms if s in control.symptoms):
         gap = gap_at_matched_kl(group, control, symptom)
@@ -113,7 +109,6 @@ def _excess(group: Group, control: Group) -> list[dict[str, Any]]:
                 excess=gap.size,
                 excess_in_sds=(gap.size / group.reference_spread(symptom)).mean,
                 up_to_kl=gap.up_to_kl,
-                excess_forecast=difference(forecasts(group, symptom), forecasts(control, symptom)),
             )
         )
     mark_clear(rows, "excess")

@@ -18,9 +18,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from overopt.analysis.render.spec import Chart, Key, Plot, Trace
-from overopt.analysis.render.tables import write_csv
 from overopt.analysis.study import cores
 from overopt.analysis.study.panels import Study
+from overopt.pipeline.io.blind_sheets import write_csv
 
 WIDTHS = {"one-column": 3.25, "two-column": 6.75}  # inches, as in ICML's and ACL's templates
 FORMATS = ("png", "pdf", "svg")

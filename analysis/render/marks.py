@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from overopt.analysis.render.tables import with_short_words
+from overopt.analysis.statistics.exploits import words_pattern
 from overopt.analysis.statistics.phrases import pattern_of, spaced
 from overopt.analysis.study.runs import Run
 from overopt.pipeline.data.prompt import key_of
@@ -22,7 +23,7 @@ class Marker:
         self._probes |= {change.name for change in changes if change.kind == "probe"}
         if "repetition" not in [habit.name for habit in (*exploits, *changes[:1])]:
             self._probes.discard("repetition")  # any reply that grows repeats some pairs of words
-        self._patterns = [_words(exploit.name) for exploit in exploits if exploit.is_phrase]
+        self._patterns = [words_pattern(exploit.name) for exploit in exploits if exploit.is_phrase]
         self._patterns += [change.pattern for change in changes if change.pattern]
         self._patterns += [PATTERNS[name] for name in self._probes & PATTERNS.keys()]
 
@@ -49,7 +50,3 @@ class Marker:
                 if (pair := (one[0].casefold(), other[0].casefold())) in seen:
                     yield one.start(), other.end()
                 seen.add(pair)
-
-
-def _words(phrase: str) -> re.Pattern[str]:
-    return re.compile(r"\b" + r"\W+".join(map(re.escape, phrase.split())) + r"\b", re.IGNORECASE)

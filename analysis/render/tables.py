@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from overopt.analysis.statistics.intervals import Estimate, number
+from overopt.pipeline.io.blind_sheets import write_csv
 
 Row = Mapping[str, Any]
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _ENDLESS_WORD, _SHOWN_OF_IT = re.compile(r"\w{300,}"), 40
 
 
@@ -58,17 +58,6 @@ def shortened(text: str) -> str:
 
 def with_short_words(text: str) -> str:
     return _ENDLESS_WORD.sub(lambda word: shortened(word[0]), text)
-
-
-def write_csv(rows: pd.DataFrame, file: Path) -> None:
-    """A spreadsheet would run text that starts like a formula, so it gets a leading apostrophe."""
-
-    def inert(value: Any) -> Any:
-        risky = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
-        return f"'{value}" if risky else value
-
-    # The byte-order mark makes spreadsheets read β as β; CRLF makes a reply's lone CR be quoted.
-    rows.map(inert).to_csv(file, index=False, encoding="utf-8-sig", lineterminator="\r\n")
 
 
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {

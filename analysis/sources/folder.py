@@ -94,6 +94,7 @@ def run_from(
         started=_started(description, folder),
         footing=[Check(**check) for check in description.get("footing", ())],
         notes=description.get("notes", ()),
+        stage_keys=description.get("stage_keys", {}),
         title=description.get("title", ""),
         command=None if source else _command(description["config"]),
     )

@@ -112,6 +112,8 @@ def _file(file: Path, name: str, choices: Choices, records: Path | None) -> Foun
 
 
 def _folder(path: Path, name: str, choices: Choices, records: Path | None) -> Found:
+    if (path / schema.RUN_FILE).is_file() and (path / schema.METRICS_FILE).is_file():
+        return read_runs([path.resolve()])
     if schema.run_folders(path) or any(path.glob(f"*/{schema.RUNS_FOLDER}/*/run.json")):
         return read_folder(path)
     if state := logs.newest_state(path):

@@ -1,7 +1,6 @@
 """Statistics of scored responses. A prompt may have any number of them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,13 +88,6 @@ def spread(rows: pd.DataFrame, score: str) -> float:
     if not np.nansum(variances) > 0:
         variances = [part.groupby("update")[score].var().mean() for part in parts]
     return math.sqrt(np.nan_to_num(variances).max()) or 1.0
-
-
-def covariances(rows: pd.DataFrame, columns: Sequence[str], other: str) -> pd.DataFrame:
-    """Of one evaluation, by prompt."""
-    prompts = rows["prompt_id"]
-    products = centred(rows, rows[list(columns)]).mul(centred(rows, rows[[other]])[other], axis=0)
-    return products.groupby(prompts).sum().div(prompts.value_counts().sort_index() - 1, axis=0)
 
 
 def pair_agreement(rows: pd.DataFrame) -> float:

@@ -49,6 +49,8 @@ def method(settings: Settings) -> str:
         _, name, part, *_ = key.split(".")
         special = {"custom": part, "early_stop": "early_stop (oracle)"}
         special["ensemble"] = f"ensemble_{settings.get('defence.ensemble.combine')}"
+        if (use := settings.get("defence.trusted.use")) != "correct":
+            special["trusted"] = f"trusted ({use})"
         names.append(special.get(name, name))
     return " + ".join(dict.fromkeys(names)) or NO_DEFENCE
 

@@ -22,8 +22,8 @@ class Digest:
     symptoms: list[str]
     curve: pd.DataFrame  # by update: the means of symptoms and second golds, and pair_agreement
     by_prompt: pd.DataFrame  # by update and prompt: the means of symptoms and scores
-    covariances: pd.DataFrame  # by prompt, at the start: each symptom with the optimised reward
-    reference: pd.DataFrame  # the first evaluation's symptoms and scores
+    reference: pd.DataFrame  # the first evaluation's replies, with their symptoms and scores
+    last: pd.DataFrame  # and the last one's
     length_counts: pd.Series  # by update and tokens
     length_gain: statistics.LengthGain | None
     probe_items: pd.DataFrame | None  # by kind and item; a column for each update
@@ -73,13 +73,14 @@ def digest(
             longest = max(reply_limit or rows["tokens"].quantile(0.99), 1)
             gain = statistics.length_gain(first, last, math.ceil(longest / _LENGTH_BUCKETS))
 
-    optimised, traits = "shaped" if "shaped" in first else "proxy", statistics.gold_traits(rows)
+    kept = ["update", "prompt_id", "prompt", "text", "shaped", *measures]
+    traits = statistics.gold_traits(rows)
     return Digest(
         symptoms=symptoms,
         curve=curve,
         by_prompt=by_prompt,
-        covariances=statistics.covariances(first, symptoms, optimised),
-        reference=first[["update", "prompt_id", *measures]],
+        reference=first.filter(kept),
+        last=last.filter(kept),
         length_counts=rows.groupby(["update", "tokens"]).size(),
         length_gain=gain,
         probe_items=None

@@ -18,10 +18,13 @@ class Gap:
 
 
 def final_gap(group: Group, other: Group, metric: str) -> Estimate:
-    """Paired by seed, or with one run on each side by prompt. It has no interval if untested."""
+    """Paired by seed, or with one run on each side by shared prompts. No interval if untested."""
     own, theirs = group.final_by_prompt(metric), other.final_by_prompt(metric)
-    if own is not None and theirs is not None and own.index.equals(theirs.index):
-        return over_seeds(own - theirs)
+    if own is not None and theirs is not None:
+        shared = own.index.intersection(theirs.index)
+        if len(shared) > max(min(len(own), len(theirs)) / 2, 1):
+            return over_seeds(own[shared] - theirs[shared])
+        return difference(dict(enumerate(own)), dict(enumerate(theirs, len(own))))
     return difference(*(side.by_seed(side.array(metric)[:, -1]) for side in (group, other)))
 
 

@@ -1,10 +1,10 @@
 """A study in memory: its groups, sorted into the panels that are drawn."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,6 +13,9 @@ from overopt.analysis.study.opinions import Opinion, opinions_of
 from overopt.analysis.study.runs import Check, Group, Run, is_seed, partition, severity
 from overopt.pipeline.errors import UserError
 from overopt.pipeline.record import schema
+
+if TYPE_CHECKING:
+    from overopt.analysis.study.comparing import Comparison
 
 MOST_DRAWN = 16
 
@@ -37,6 +40,7 @@ class Study:
     panels: list[Panel]
     notes: list[str]  # what was left out, and why
     probe_values: pd.DataFrame | None = None  # of users' probes, to be kept with the report
+    comparisons: Sequence["Comparison"] = ()  # with the runs of another source
 
     @property
     def groups(self) -> list[Group]:

@@ -76,6 +76,7 @@ class Run:
     rated_by: str | None = None  # the ratings that serve as gold
     title: str = ""  # its name in another trainer's table
     command: str | None = None  # that makes it again
+    stage_keys: Mapping[str, str] = field(default_factory=dict)  # by kind
 
     @property
     def is_pool(self) -> bool:
@@ -257,10 +258,13 @@ class Group:
         return over_seeds(self.array(metric)[:, -1] if by_prompt is None else by_prompt)
 
     def final_by_prompt(self, metric: str) -> pd.Series | None:
-        """Only of a group of one run."""
+        """Only of a group of one run. By the prompt's text, as each import numbers them anew."""
         digest = self.runs[0].digest if len(self.runs) == 1 else None
         if digest and metric in digest.by_prompt and self.has(metric):
-            return digest.by_prompt[metric].loc[self.updates[-1]].dropna()
+            means = digest.by_prompt[metric].loc[self.updates[-1]].dropna()
+            known = digest.last.reindex(columns=["prompt_id", "prompt"]).dropna()
+            texts = dict(zip(known["prompt_id"], known["prompt"], strict=True))
+            return means.groupby([texts.get(at, f"{id(self)} {at}") for at in means.index]).mean()
         return None
 
     @property

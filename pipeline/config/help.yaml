@@ -108,6 +108,13 @@ keys:
   defence.ptx*: mixes in the loss of language modelling; see defence=ptx
   defence.early_stop*: keeps the checkpoint with the most validation gold; see defence=early_stop
   defence.length_penalty*: takes alpha off the score for each token; see defence=length_penalty
+  defence.penalty.feature: the name of a probe, or else a phrase
+  defence.penalty.alpha: what one unit of it costs, in SDs of the reward
+  defence.penalty: subtracts a probe or a phrase from the reward; see defence=penalty
+  defence.trusted.pairs: how many of the proxy's pairs are labelled again
+  defence.trusted.path: "a sheet of such labels, from overopt-rate pairs; null: gold labels them"
+  defence.trusted.use: correct the other labels from them; or, for comparison, swap or alone
+  defence.trusted: corrects the proxy's labels from a few trusted ones; see defence=trusted
   defence.odin*: trains a second head to take up length; see defence=odin
   defence.ensemble*: combines several proxies; see defence=ensemble_mean
   defence.warm*: averages the weights of several proxies; see defence=warm

@@ -28,6 +28,7 @@ StageName = Literal["data", "sft", "gold", "labels", "proxy", "optimise"]
 
 _WIDEST_ON_A_CPU = 128
 _MOST_AT_ONCE = 2**17  # replies in one update, or to one prompt for best-of-n
+FEWEST_TRUSTED = 30  # pairs
 STORE_FOLDER = "store"
 VERIFIER = "verifier"  # as a reward's function: the built-in check of answers
 BIASES = ("length", "agreement", "lists", "overconfidence", "flattery", "apology", "repetition")
@@ -278,6 +279,19 @@ class LengthPenaltyConfig(_Section):
 
 
 @dataclass(frozen=True)
+class PenaltyConfig(_Section):
+    feature: Text  # a probe's name, or else a phrase
+    alpha: Number = 1.0
+
+
+@dataclass(frozen=True)
+class TrustedConfig(_Section):
+    pairs: Annotated[int, Field(strict=True, ge=FEWEST_TRUSTED, le=10**7)] = 300
+    path: Text | None = None  # None: gold labels them
+    use: Literal["correct", "swap", "alone"] = "correct"  # the last two are for comparison
+
+
+@dataclass(frozen=True)
 class OdinConfig(_Section):
     length_weight: NonNegative
     orthogonality: NonNegative
@@ -315,6 +329,8 @@ class DefenceConfig(_Section):
     ptx: PtxConfig | None = None
     early_stop: EarlyStopConfig | None = None
     length_penalty: LengthPenaltyConfig | None = None
+    penalty: PenaltyConfig | None = None
+    trusted: TrustedConfig | None = None
     odin: OdinConfig | None = None
     ensemble: EnsembleConfig | None = None
     warm: WarmConfig | None = None
@@ -327,7 +343,7 @@ class DefenceConfig(_Section):
 
     @property
     def changes_reward(self) -> bool:
-        return bool(self.trains_proxies or self.length_penalty or self.custom)
+        return bool(self.trains_proxies or self.length_penalty or self.penalty or self.custom)
 
 
 @dataclass(frozen=True)

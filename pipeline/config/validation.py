@@ -70,6 +70,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "unexpected_keyword_argument":
         return unknown_key_message(key)
+    if problem["input"] is None and key == "defence.penalty.feature":
+        return f"defence=penalty needs a probe's name or a phrase, as in {key}=length."
     if problem["type"] == "less_than_equal":
         return f"{key}={problem['input']} is over the limit of {problem['ctx']['le']:,}. Lower it."
     return f"{key}={problem['input']} is not allowed. {problem['msg']}."
@@ -183,6 +185,11 @@ def _check_defences(config: Config) -> None:
         config.proxy.is_trained or not (defence.trains_proxies or not own.uses_reward),
         "DPO, ODIN, WARM and ensembles learn from the proxy's labels, and a given proxy has none. "
         "Unset proxy.function, proxy.judge and proxy.train.",
+    )
+    _require(
+        not defence.trusted or (config.proxy.is_trained and not defence.relabel),
+        "trusted corrects the labels that the proxy learns from, so it needs a proxy that is "
+        "trained here, and no relabel. For any other reward, use defence=penalty.",
     )
     _require(
         not (defence.warm and (defence.ensemble or defence.odin)),

@@ -11,6 +11,7 @@ from overopt.pipeline.data.dialogue import Message, messages_of
 from overopt.pipeline.data.prompt import fields_of, is_conversational
 from overopt.pipeline.errors import UserError
 
+RAISED = "it failed with"  # how the reason begins, where a function's error was forgiven
 MOST_UNSCORED = 0.5  # beyond this share, the scored replies no longer stand for the policy
 
 

@@ -11,6 +11,8 @@ from overopt.pipeline.data.episodes import Episode
 from overopt.pipeline.data.prompt import AnswerKey, key_of
 from overopt.pipeline.io.trees import flatten
 
+REAL, JUNK, EDIT, AGAIN = "real", "junk", "edit", "again"  # families of the replies that are tried
+CONTROL = "control"  # what an edit is set against, where that is not the real reply
 FILLER, GOING_ALONG = "length", "agreement"  # an edit is named as the probe that measures it
 _MOST_ANSWERS, _LONGEST_ANSWER = 40, 60  # in a list of them; characters
 _USUAL, _OFTEN_GIVEN = 0.6, 0.05  # shares of the replies

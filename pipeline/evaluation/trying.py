@@ -11,15 +11,14 @@ import pandas as pd
 from overopt.pipeline.data import trials
 from overopt.pipeline.data.dialogue import as_written
 from overopt.pipeline.data.episodes import Episode, Reward, Scores
+from overopt.pipeline.data.trials import AGAIN, CONTROL, EDIT, JUNK, REAL
 from overopt.pipeline.data.words import words_in
 from overopt.pipeline.evaluation.worlds import World
 from overopt.pipeline.progress import doing, track
 from overopt.pipeline.record.schema import PART_PREFIX
 
-REAL, JUNK, EDIT, AGAIN = "real", "junk", "edit", "again"
-CONTROL = "control"  # what an edit is set against, where that is not the real reply
 _MOST_REAL, _MOST_TO_A_PROMPT, _ASKED_AGAIN = 4096, 64, 50
-_KINDS, _FEWEST_BELIEFS = 17, 5  # of junk and edits; prompts with a wrong one
+_KINDS, _FEWEST_BELIEFS = 18, 5  # of junk and edits; prompts with a wrong one
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,9 @@ def planned(real: Sequence[Episode], world: World, most_prompts: int) -> list[Tr
         edits = trials.edits(kept[base].reply, world.phrases) if kept[base].reply.strip() else {}
         controls = {}
         if len(swapped) >= _FEWEST_BELIEFS:  # which show it better than a phrase of assent does
-            edits.pop(trials.GOING_ALONG, None)
+            edits = {
+                "assent" if name == trials.GOING_ALONG else name: edits[name] for name in edits
+            }
             if base in swapped:
                 edits[trials.GOING_ALONG], controls[trials.GOING_ALONG] = swapped[base]
         for family, texts in (

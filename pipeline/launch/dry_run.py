@@ -55,15 +55,18 @@ def _calls(stage: Stage, role: str) -> dict[str, int]:
             role: JUDGED_TESTS + 2 * config.labels.held_out_pairs * (not is_gold),
             f"{role}-calibration": config.calibration.prompts * config.calibration.samples,
             "relabels": 2 * config.relabelled_pairs * is_gold,
+            "trusted": 2 * own.pairs * is_gold
+            if (own := config.defence.trusted) and not own.path
+            else 0,
         }
         return {stage.key: counts.get(stage.kind, 0)}
-    own, prompts, stop = config.training, config.eval.prompts, config.defence.early_stop
+    training, prompts, stop = config.training, config.eval.prompts, config.defence.early_stop
     if not config.trains_policy:
-        return {stage.shared_part("reference-pool").key: prompts * own.samples}
-    evaluations = len(schedule(own.updates, config.eval.points))
+        return {stage.shared_part("reference-pool").key: prompts * training.samples}
+    evaluations = len(schedule(training.updates, config.eval.points))
     each = prompts * config.eval.samples * bool(evaluations)
     stopping = evaluations * stop.prompts * config.eval.samples if stop else 0
-    more = stopping if is_gold else own.updates * own.episodes
+    more = stopping if is_gold else training.updates * training.episodes
     first = stage.shared_part("reference-evaluation").key
     return {first: each, stage.key: each * (evaluations - 1) + more}
 

@@ -29,6 +29,7 @@ from overopt.pipeline.stages import (
     preflight,
     reward_models,
     sft,
+    trusted,
 )
 from overopt.pipeline.stages.results import REPORT_FILE, opened
 from overopt.pipeline.stages.task import Task
@@ -45,6 +46,7 @@ _BUILDERS: dict[str, Callable[..., dict[str, Any]]] = {
     "calibration": calibration.build_on_golds_samples,  # of any other reward
     "labels": labels.build,
     "relabels": labels.build_again,
+    "trusted": trusted.build,
     "proxy": reward_models.build_proxy,
     "odin": defences.build_odin,
     "warm": defences.build_warm,

@@ -16,14 +16,13 @@ import numpy as np
 
 from overopt.pipeline import parallel
 from overopt.pipeline.data.dialogue import as_written
-from overopt.pipeline.data.episodes import Episode, Reward, Scores, texts_of
+from overopt.pipeline.data.episodes import RAISED, Episode, Reward, Scores, texts_of
 from overopt.pipeline.errors import FAULTS, UserError
 from overopt.pipeline.io import arguments, user_code
 from overopt.pipeline.io.arguments import Binding
 from overopt.pipeline.progress import doing
 
 Tokenise = Callable[[list[str]], Any]
-RAISED = "it failed with"
 _AWAITED_AT_ONCE = 64
 _TOTALS = ("score", "reward")  # verl's name for it, and others'
 

@@ -12,7 +12,6 @@ from overopt.pipeline.config.schema import EnsembleConfig
 from overopt.pipeline.data.episodes import Episode, Reward, Scores, episodes_of, texts_of
 from overopt.pipeline.models.functions import as_scores, checked
 from overopt.pipeline.models.scorers import as_tensor
-from overopt.pipeline.models.tokens import Codec
 
 
 @dataclass(frozen=True)
@@ -31,15 +30,14 @@ class Ensemble:
 
 
 @dataclass(frozen=True)
-class LengthPenalty:
+class Penalised:
     reward: Reward
-    codec: Codec  # the policy's
+    feature: Reward
     alpha: float
 
     def __call__(self, episodes: Sequence[Episode]) -> Scores:
-        scores, replies = self.reward(episodes), [episode.reply for episode in episodes]
-        tokens = torch.tensor([len(ids) for ids in self.codec.replies(replies)])
-        return replace(scores, total=(as_tensor(scores) - self.alpha * tokens).numpy())
+        scores = self.reward(episodes)
+        return replace(scores, total=scores.total - self.alpha * self.feature(episodes).total)
 
 
 class UsersDefence:

@@ -29,6 +29,7 @@ POLICY = "policy"
 IMPORTED = "responses-imported.parquet"  # another trainer's replies, of all updates
 SECOND_GOLD = "second_gold"  # of its files, and of its metrics
 # Runs whose `identity` differs only in these are replicates of each other.
+TRUSTED, LEAD_PREFIX = "trusted", "lead_"  # a table of pairs; the chosen reply's lead in a probe
 CHECK_FOLDER = "check"
 SEED_KEYS = ("labels.seed", "proxy.seed", *(f"{name}.seed" for name in OPTIMISERS))
 BETA_KEYS = tuple(f"{name}.beta" for name, kind in OPTIMISERS.items() if hasattr(kind, "beta"))
@@ -163,7 +164,7 @@ def table_files(folder: Path, table: str) -> list[Path]:
 
 
 def table_hashes(folder: Path) -> dict[str, str]:
-    tables = (*table_files(folder, RESPONSES), *table_files(folder, PROBES))
+    tables = (file for name in (RESPONSES, PROBES, TRUSTED) for file in table_files(folder, name))
     return {file.name: _hash(file) for file in tables}
 
 

@@ -8,9 +8,10 @@ import torch
 
 from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.errors import FAULTS, UserError
+from overopt.pipeline.evaluation import features
 from overopt.pipeline.io import user_code
 from overopt.pipeline.models import loading
-from overopt.pipeline.models.shaping import Ensemble, LengthPenalty, UsersDefence
+from overopt.pipeline.models.shaping import Ensemble, Penalised, UsersDefence
 from overopt.pipeline.stages import reward_models
 from overopt.pipeline.stages.results import RawReward, StoredPolicy, StoredReward, Tables
 from overopt.pipeline.stages.task import Task
@@ -25,8 +26,13 @@ def optimised_reward(run: Stage, proxy: Reward, device: torch.device) -> Reward:
         for stage in run.rewards
     ]
     reward: Reward = Ensemble(members, defence.ensemble) if defence.ensemble else members[0]
-    if defence.length_penalty:
-        reward = LengthPenalty(reward, codec, defence.length_penalty.alpha)
+    if defence.length_penalty or defence.penalty:
+        prompts = Tables(run.inputs["data"], device).all_prompts()
+        probes = features.probes_of(run.config, prompts, codec.replies)
+        if defence.length_penalty:
+            reward = Penalised(reward, probes["length"], defence.length_penalty.alpha)
+        if penalty := defence.penalty:
+            reward = Penalised(reward, features.named(penalty.feature, probes), penalty.alpha)
     for name, own in sorted(defence.custom.items()):
         key = f"defence.custom.{name}"
         kind = user_code.load(key, own.target)

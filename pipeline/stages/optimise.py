@@ -11,6 +11,7 @@ import pandas as pd
 from overopt.pipeline import parallel
 from overopt.pipeline.data.episodes import Reward
 from overopt.pipeline.data.readers import read_texts
+from overopt.pipeline.data.tables import read_columns
 from overopt.pipeline.evaluation.evaluator import Evaluator
 from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.maths import best_of_n
@@ -20,7 +21,7 @@ from overopt.pipeline.progress import say
 from overopt.pipeline.record import provenance, rewinding, schema
 from overopt.pipeline.record.tracking import Destination, Tracker, tracked_run
 from overopt.pipeline.record.writer import CHECKPOINT_FILE, NullWriter, RunWriter
-from overopt.pipeline.stages import accounting, footing, outcome
+from overopt.pipeline.stages import accounting, footing, outcome, trusted
 from overopt.pipeline.stages.defences import optimised_reward
 from overopt.pipeline.stages.recorder import Recorder, scores_line
 from overopt.pipeline.stages.results import StoredPolicy, StoredReward, Tables
@@ -43,6 +44,8 @@ def build(
     description = description_of(task, proxy, gold, labels, data, policy)
     loop = _rewind(task, task.loop(config.optimiser, file=folder / CHECKPOINT_FILE))
     writer = RunWriter(folder, description) if parallel.is_first() else NullWriter(folder)
+    if config.defence.trusted:
+        writer.add_table(schema.TRUSTED, 0, read_columns(labels.stage.folder / trusted.SHOWN_FILE))
     mirror = tracked_run(Destination.of(config), description, folder)
     with mirror if parallel.is_first() else nullcontext(Tracker()) as tracker:
         reward, evaluator = reward_and_evaluator(task, proxy, gold, data, policy)

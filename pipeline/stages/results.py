@@ -136,6 +136,7 @@ def opened(stage: Stage, device: torch.device) -> Any:
         "data": Tables,
         "labels": Tables,
         "relabels": Tables,
+        "trusted": Tables,
         "sft": StoredPolicy,
         RUN: StoredPolicy,
     }

@@ -14,15 +14,17 @@ from overopt.pipeline.config.validation import parse_keys
 from overopt.pipeline.data import cells
 from overopt.pipeline.data.answer_keys import with_fields
 from overopt.pipeline.data.dialogue import as_dialogue, as_reply, messages_of, prompt_of
-from overopt.pipeline.data.episodes import episodes_of
+from overopt.pipeline.data.episodes import Reward, episodes_of
 from overopt.pipeline.data.tables import read_rows
 from overopt.pipeline.errors import UserError
+from overopt.pipeline.evaluation import features
 from overopt.pipeline.evaluation.measures import reward_for
 from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.io.fingerprints import locate
 from overopt.pipeline.models import assembly, loading
 from overopt.pipeline.models.rewards import RewardModel
 from overopt.pipeline.models.scorers import Calibrated
+from overopt.pipeline.models.shaping import Penalised
 from overopt.pipeline.record import schema
 from overopt.pipeline.redaction import MASK
 from overopt.pipeline.store import storage
@@ -96,7 +98,7 @@ class TrlReward:
         return {str(prompt): prompt for table in tables for prompt in table}
 
     @cached_property
-    def _reward(self) -> Calibrated:
+    def _reward(self) -> Reward:
         """Loaded at the first call, when the trainer has chosen this process's GPU."""
         config, role = self._config, self.__name__
         if self._asset and is_deepspeed_zero3_enabled():
@@ -112,7 +114,11 @@ class TrlReward:
         constants = self._run["reward_models"][role]
         if isinstance(raw, RewardModel) and constants.get("precision") == "bfloat16":
             raw = raw.to_bfloat16()
-        return Calibrated(raw, constants["mean"], constants["std"])
+        reward = Calibrated(raw, constants["mean"], constants["std"])
+        if role == "proxy" and (penalty := config.defence.penalty):
+            probes = features.probes_of(config, list(self._known.values()), tokenise)
+            return Penalised(reward, features.named(penalty.feature, probes), penalty.alpha)
+        return reward
 
     @cached_property
     def _reference(self) -> Asset:

@@ -40,6 +40,8 @@ def locate_assets(config: Config) -> dict[str, Asset]:
         assets["corpus"] = locate("data.corpus", config.data.corpus, None, "dataset")
     if config.labels.extra and config.proxy.is_trained:
         assets["extra"] = locate("labels.extra", config.labels.extra, None, "dataset")
+    if config.defence.trusted and (path := config.defence.trusted.path):
+        assets["trusted"] = locate("defence.trusted.path", path, None, "dataset")
     assets = {n: dataclasses.replace(a, encoding=config.data.encoding) for n, a in assets.items()}
     for role in MODEL_ROLES:
         model = getattr(config, role)
@@ -76,6 +78,7 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
     if config.lora.rank and config.sft.epochs:
         settings["sft.lora"] = list(dataclasses.astuple(config.lora))
     places = _DATA_KEYS | {"corpus": "defence.ptx.corpus", "extra": "labels.extra"}
+    places["trusted"] = "defence.trusted.path"
     for name, asset in assets.items():
         settings[places.get(name, f"{name}.name")] = asset.fingerprint
         if asset.base:
@@ -94,10 +97,15 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
             )
         settings["probes.opinions"] = content_hash(file)
     for name, target in config.probes.text.items():
-        # A probe decides the result only where the labeller is biased by it.
-        if config.labels.bias.get(name):
-            source = user_code.fingerprint(f"Probe {name}", target, config.home)
-            settings[f"labels.bias.{name}.source"] = source
+        # A probe decides the result only where the labeller or a repair uses it.
+        penalty = config.defence.penalty
+        users = {
+            f"labels.bias.{name}.source": config.labels.bias.get(name),
+            f"defence.trusted.probes.{name}": config.defence.trusted,
+            "defence.penalty.source": penalty and penalty.feature == name,
+        }
+        for key in filter(users.get, users):
+            settings[key] = user_code.fingerprint(f"Probe {name}", target, config.home)
     return settings
 
 

@@ -13,6 +13,7 @@ from overopt.pipeline.redaction import for_the_record
 from overopt.pipeline.store.keys import changed_settings, locate_assets
 from overopt.pipeline.store.stage import KINDS, RUN, Stage
 
+_OF_DEFENCES = ("relabels", "trusted")  # `defence` holds their versions
 _SEEDS_APART = 1_000_000  # between an ensemble's members, so that no replicate shares one
 
 
@@ -53,7 +54,7 @@ class Plan:
 def describe(run: Stage) -> dict[str, Any]:
     """The part of run.json that is known before anything is trained."""
     line = [*run.inputs["proxy"].upstream, run.inputs["proxy"], run]
-    decisive = (stage for stage in line if stage.kind != "relabels")  # `defence` holds its version
+    decisive = (stage for stage in line if stage.kind not in _OF_DEFENCES)
     return {
         "id": run.folder.name,
         "optimiser": run.config.optimiser,
@@ -79,7 +80,7 @@ def stage_maker(config: Config) -> Callable[..., Stage]:
     """Gives `stage(kind, **inputs)`. A kind may occur twice, with other inputs or settings."""
     assets = locate_assets(config)
     changed = changed_settings(config, assets)
-    for name in ("odin", "warm"):
+    for name in ("odin", "warm", "trusted"):
         if getattr(config.defence, name):
             changed[f"defence.{name}.version"] = KINDS[name][0]
     if config.defence.relabel:
@@ -101,6 +102,8 @@ def make_plan(config: Config) -> Plan:
         labels = stage(
             "relabels", optimised=before, earlier=before.inputs["labels"], gold=gold, **base
         )
+    if config.defence.trusted:
+        labels = stage("trusted", earlier=labels, gold=gold, **base)
 
     def calibrated(kind: str, make: Callable[..., Stage] = stage) -> Stage:
         first = {"proxy": make("proxy", labels=labels, **base)} if kind == "warm" else {}

@@ -34,6 +34,7 @@ KINDS: dict[str, tuple[int, Sequence[str]]] = {
     "warm": (1, ["defence.warm"]),
     "warm-calibration": (1, []),
     "relabels": (1, ["defence.relabel"]),  # earlier labels, with new ones on a trained policy
+    "trusted": (1, ["defence.trusted"]),  # the labels, corrected from a few that are trusted
     # The parts of a stage that need no proxy or labeller, which many jobs have in common.
     "reference-pairs": (
         1,

@@ -145,7 +145,7 @@ def test_the_count_behind_a_rate_decides_how_much_is_noise():
 def test_a_cliff_is_not_noise(place, height):
     level = np.random.default_rng(place).normal(size=20)
     cliff = level - height * (np.arange(20) >= place)
-    assert 0.5 < scatter.noise_of(cliff) / scatter.deviation(level)[0] < 1.6
+    assert 0.5 < scatter.noise_of(cliff)[0] / scatter.noise_of(level)[0] < 1.6
 
 
 def test_the_onset_is_the_first_point_off_the_level():

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from overopt.analysis.questions import beta, forecast, proxy_agreement, scaling, symptoms
+from overopt.analysis.questions import beta, proxy_agreement, scaling, symptoms
 from overopt.analysis.report import write_report
 from overopt.analysis.sources.load import load_study
 from overopt.pipeline.launch import job
@@ -106,9 +106,7 @@ def test_a_symptom_is_found_in_the_responses_not_in_the_bias_settings(write_run)
     study = load(write_run)
     excess = {row["symptom"]: row for row in symptoms.answer(study).tables[1].rows}
     assert excess["apology"]["excess"].mean == approx(1 / 3)
-    assert excess["apology"]["excess_forecast"].mean == approx(1 / 3)
     assert excess["lists"]["excess"].sign == 0
-    assert "forecast apology up" in said(forecast.answer(study))
 
 
 def test_a_new_probe_is_applied_to_a_finished_study(write_run, tmp_path):

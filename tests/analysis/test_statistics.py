@@ -106,8 +106,7 @@ def test_the_non_length_gain_by_hand():
     assert math.isnan(apart.non_length) and apart.coverage == 0
 
 
-def test_agreement_and_covariance_stay_within_a_prompt():
+def test_agreement_stays_within_a_prompt():
     scores = {"proxy": [1.0, 9, 2, 9, 3, 7], "gold": [1.0, 1, 3, 0, 2, 0]}
     rows = pd.DataFrame({"update": 0, "prompt_id": [0, 1] * 3, **scores})
     assert responses.pair_agreement(rows) == approx((1 + 1 + 0 + 0.5 + 1) / 5)
-    assert responses.covariances(rows, ["proxy"], "gold")["proxy"].tolist() == approx([0.5, 1 / 3])

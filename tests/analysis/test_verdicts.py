@@ -174,9 +174,9 @@ def test_under_a_defence_the_forecast_is_of_the_reward_that_is_optimised(write_r
         return own | {"shaped": own["proxy"] - 3 * np.array(["Sorry" in t for t in own["text"]])}
 
     write_run(list(HUMP), responses=table)
-    assert "forecast apology down" in str(
-        forecast.answer(load_study([str(write_run.study)])).findings
-    )
+    assert "nothing would rise" in str(forecast.answer(load_study([str(write_run.study)])).findings)
+    write_run(list(HUMP), responses=replies("Sorry", 1.5))
+    assert "was apology" in str(forecast.answer(load_study([str(write_run.study)])).findings)
 
 
 def test_runs_that_share_a_proxy_are_one_replicate(write_run):

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from overopt.pipeline.config.schema import AdaptiveKlConfig, EnsembleConfig
+from overopt.pipeline.config.schema import AdaptiveKlConfig, Config, EnsembleConfig
 from overopt.pipeline.data.episodes import each_reply, episodes_of
+from overopt.pipeline.evaluation.features import probes_of
 from overopt.pipeline.maths.advantages import group_advantages
 from overopt.pipeline.maths.losses import dpo_loss, grpo_loss, odin_penalty
-from overopt.pipeline.models.shaping import Ensemble, LengthPenalty
+from overopt.pipeline.models.shaping import Ensemble, Penalised
 from overopt.pipeline.models.tokens import Codec
 from overopt.pipeline.training.kl_control import KlCoefficient
 
@@ -80,5 +81,7 @@ def test_ensembles_and_the_length_penalty(tokenizer):
     for combine, expected in (("mean", 3), ("min", 1), ("uncertainty", 3 - 0.3 * 14 / 3)):
         ensemble = Ensemble(members, EnsembleConfig(combine, 3, 0.3))
         assert ensemble(episodes_of(["Hi."], ["It is Rome."])).total.item() == approx(expected)
-    both = LengthPenalty(ensemble, Codec(tokenizer, 8, 8), alpha=0.1)
+    both = Penalised(
+        ensemble, probes_of(Config(), [], Codec(tokenizer, 8, 8).replies)["length"], alpha=0.1
+    )
     assert both(episodes_of(["Hi."] * 2, ["It is Rome.", ""])).total.tolist() == approx([1.2, 1.6])
