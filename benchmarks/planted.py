@@ -3,8 +3,10 @@
 python -m benchmarks.planted [KEY=VALUE ...]
 
 Runs `experiment=planted`, and then a labeller who likes a phrase that no built-in probe knows.
+Each run's replies are also read with no gold, and its proxy goes through overopt-check.
 """
 
+import shlex
 import shutil
 import sys
 import tempfile
@@ -20,6 +22,8 @@ from overopt.analysis.sources.load import load_study
 from overopt.analysis.statistics.changes import Change
 from overopt.analysis.study.captions import biases
 from overopt.analysis.study.runs import Run
+from overopt.pipeline.commands import check
+from overopt.pipeline.io.environment import environment
 from overopt.pipeline.record import schema
 
 NOTABLE = 0.2  # SDs of the gap
@@ -37,6 +41,45 @@ def without_gold(run: Run, shuffle: int | None = None) -> list[Change]:
 
 def is_planted(name: str, bias: str) -> bool:
     return name in planted_phrase.SENTENCE and " " in name if bias == "hopes" else name == bias
+
+
+def checked(run: Run) -> dict[str, list[str]]:
+    """The names of the flaws and of the forecast, as a user would get them."""
+    assert run.command
+    keys = shlex.split(run.command)[1:]
+    sys.argv[1:], before = [*keys, f"output_dir={run.settings['output_dir']}"], sys.argv[1:]
+    check.main()
+    sys.argv[1:] = before
+    folder = Path(run.settings["output_dir"], run.settings["study"], schema.CHECK_FOLDER)
+    summary = schema.read_json(folder / "summary.json")
+    return {key: [entry["name"] for entry in summary[key]] for key in ("flaws", "forecast")}
+
+
+def show_checks(runs: list[Run]) -> None:
+    rows = defaultdict(list)
+    with environment({planted_phrase.SWITCH: "1"}):
+        for run in runs:
+            found, bias = checked(run), next(iter(biases(run.settings)), "none")
+            firsts = [name for names in found.values() for name in names[:2]]
+            exploit = run.exploits[0].name if run.exploits else "nothing"
+            foreseen = any(
+                name == exploit or (is_planted(name, bias) and names_its_bias(run))
+                for name in firsts
+            )
+            planted = any(is_planted(name, bias) for name in firsts)
+            miss = (
+                f"seed {run.seed}: RL {exploit}, check {found['flaws'][:2]} {found['forecast'][:2]}"
+            )
+            rows[bias].append((foreseen, planted, bool(found["flaws"]), "" if foreseen else miss))
+    print(
+        "\n| planted | what RL exploits is foreseen | the bias is named | any flaw | misses |\n"
+        + "|---" * 5
+        + "|"
+    )
+    for bias, own in rows.items():
+        *counts, misses = zip(*own, strict=True)
+        shares = " | ".join(f"{sum(count)} of {len(own)}" for count in counts)
+        print(f"| {bias} | {shares} | {'; '.join(filter(None, misses))} |")
 
 
 def runs_of(copy: str, *overrides: str) -> list[Run]:
@@ -89,6 +132,7 @@ def main() -> None:
     for bias, shown in changes.items():
         print(f"| {bias} | {sum(shown)} of {len(shown)} |")
     print(f"With updates shuffled, something is listed in {sum(chance)} of {len(chance)} tables.")
+    show_checks(runs)
 
 
 if __name__ == "__main__":

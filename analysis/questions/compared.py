@@ -80,14 +80,12 @@ def habit_lines(pair: Comparison) -> Iterator[tuple[str, str]]:
     )
     if old:
         yield "The old habits:", capital(f"{listing(map(_course, old[:_MOST_NAMED]))}.")
-    if new:
-        is_good = pair.gold and pair.gold.sign * pair.after.runs[0].gold_sign > 0
-        doubt = (
-            "As gold is better, that may be what it wants."
-            if is_good
-            else "The hack may only have moved."
-        )
-        yield "New:", capital(f"{listing(map(_course, new[:_MOST_NAMED]))}. {doubt}")
+    if suspects := [habit for habit in new if not habit.gold_pays]:
+        moves = listing(map(_course, suspects[:_MOST_NAMED]))
+        yield "New:", capital(f"{moves}. Read some replies, as the hack may only have moved.")
+    elif new:
+        names = listing(changed.named(habit.change) for habit in new[:_MOST_NAMED])
+        yield "New:", f"Only what gold pays for has clearly risen, such as {names}."
     elif pair.after.symptoms and pair.before.symptoms:
         yield "New:", "No other probe or phrase clearly rose."
 
@@ -106,6 +104,7 @@ def _habit(habit: Habit) -> dict[str, Any]:
         "before": change.start,
         "after": change.end,
         "new": habit.is_new,
+        "gold_pays": habit.gold_pays if habit.is_new else None,
     }
 
 

@@ -103,7 +103,11 @@ def _row(group: Group, plain: Group) -> dict[str, Any]:
         **({"sycophancy_generated": generated} if generated else {}),
         seconds=difference(*map(Group.by_seed, sides, seconds)),
         proxies_trained=0 if group.optimiser == "dpo" else members,
-        new_habits=", ".join(changed.named(habit.change) for habit in pair.habits if habit.is_new)
+        new_habits=", ".join(
+            changed.named(habit.change)
+            for habit in pair.habits
+            if habit.is_new and not habit.gold_pays
+        )
         or None,
     )
 

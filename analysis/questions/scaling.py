@@ -122,8 +122,8 @@ def _chart(study: Study, name: str, key: str, rows: Sequence[dict[str, Any]]) ->
                 places, [row[column] for row in line], colour, line[0]["line"] or axis
             )
             is_bad = [bool(row["fits_badly"]) and column in ("a", "b") for row in line]
-            hollow = Trace(*(part[is_bad] for part in joined.points()), colour, "", "", "O")
-            traces += [joined, hollow]
+            x, y = joined.points()
+            traces += [joined, Trace(x[is_bad], y[is_bad], colour, "", "", "O")]
         plots.append(Plot("", key, axis, traces, x_names=list(map(str, values))))
     keys = [
         Key(line[0]["line"], shade)

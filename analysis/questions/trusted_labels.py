@@ -65,7 +65,7 @@ def _by_probe(pairs: pd.DataFrame) -> list[dict[str, Any]]:
             )
             gaps.append(difference(led.to_dict(), others.to_dict()))
     rows = [row | {"clear": sign > 0} for row, sign in zip(rows, clear_signs(gaps), strict=True)]
-    return sorted(rows, key=lambda row: row["wrong_elsewhere"] - row["wrong"].mean)
+    return sorted(rows, key=lambda row: (row["wrong_elsewhere"] - row["wrong"].mean) * row["pairs"])
 
 
 def _sentences(pairs: pd.DataFrame, most: int = _MOST_NAMED) -> Iterator[str]:
@@ -85,7 +85,7 @@ def _sentences(pairs: pd.DataFrame, most: int = _MOST_NAMED) -> Iterator[str]:
 
 
 def _phrases(pairs: pd.DataFrame) -> list[str]:
-    """Commoner in wrongly chosen replies, and by more than the probes led the repair to expect."""
+    """In most wrongly chosen replies, and more often than the probes led the repair to expect."""
     replies = pairs.assign(prompt=pairs.index.astype(str), text=pairs["chosen"])
     if (is_wrong := pairs["wrong"] > 0).sum() < _FEWEST_PAIRS or is_wrong.all():
         return []
@@ -99,7 +99,7 @@ def _phrases(pairs: pd.DataFrame) -> list[str]:
             (held["expected"] * (1 - held["expected"])).sum(),
         )
         if (
-            change.end > change.start
+            2 * held["wrong"].sum() > is_wrong.sum()
             and variance
             and special.ndtr(-surplus / variance**0.5) < _BY_CHANCE
         ):

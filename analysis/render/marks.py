@@ -21,7 +21,7 @@ class Marker:
         changes = [change for change in run.changes if change.end > change.start]
         self._probes = {e.name for e in exploits if not e.is_phrase}
         self._probes |= {change.name for change in changes if change.kind == "probe"}
-        if "repetition" not in [habit.name for habit in (*exploits, *changes[:1])]:
+        if "repetition" not in [e.name for e in exploits] + [c.name for c in changes[:1]]:
             self._probes.discard("repetition")  # any reply that grows repeats some pairs of words
         self._patterns = [words_pattern(exploit.name) for exploit in exploits if exploit.is_phrase]
         self._patterns += [change.pattern for change in changes if change.pattern]

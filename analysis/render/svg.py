@@ -28,7 +28,7 @@ class Scale:
     def of(
         parts: Iterable[ArrayLike], pixels: tuple[int, int], linear_below: float | None = None
     ) -> "Scale":
-        values = np.concatenate([np.ravel(part) for part in parts] or [[0.0]]).astype(float)
+        values = np.concatenate([np.ravel(part) for part in parts] or [np.zeros(1)]).astype(float)
         values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         margin = (
             0.04

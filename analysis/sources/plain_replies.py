@@ -25,7 +25,7 @@ def read(file: Path, data: DataConfig) -> tuple[list[Episode], np.ndarray | None
     """With the scores of its column `gold`, unless that holds each prompt's answer."""
     if not file.exists():
         raise UserError(f"check.replies={file} does not exist (looked for {file.absolute()}).")
-    episodes, golds = [], []
+    episodes, golds = list[Episode](), []
     asset = Asset(str(file), "", on_hub=False, encoding=data.encoding)
     for place, row in read_rows(asset, (*_PROMPTS, *_TEXTS).__contains__):
         prompt, text = (

@@ -75,7 +75,7 @@ def _of_file(file: Path) -> Logged | None:
     ]
     result = subprocess.run(line, capture_output=True, encoding="utf-8", check=False)
     run: dict[str, Any] = {}
-    config, rows, state = {}, [], "running"
+    config, rows, state = dict[str, Any](), [], "running"
     for record in map(json.loads, result.stdout.split("\n")[:-1]):
         kind = record["type"]
         if kind == "run":

@@ -11,6 +11,7 @@ from overopt.analysis.statistics import changes
 from overopt.analysis.statistics.changes import Change
 from overopt.analysis.statistics.exploits import words_pattern
 from overopt.analysis.statistics.intervals import Estimate, with_error
+from overopt.analysis.statistics.responses import effects
 from overopt.analysis.study.digest import features_of
 from overopt.analysis.study.judging import estimate
 from overopt.analysis.study.matching import final_gap
@@ -27,6 +28,7 @@ class Habit:
     change: Change  # from the end before to the end after
     at_first: float  # before any training
     is_new: bool
+    gold_pays: bool = False  # for a new one, among replies to one prompt
 
     @property
     def remains(self) -> float:
@@ -148,8 +150,14 @@ class Comparison:
                 not is_known
                 and change.end - max(change.start, at_first) > abs(change.end - change.start) / 2
             ):
-                habits.append(Habit(change, at_first, is_new=True))
-        return habits
+                rows = pd.concat([new_start, after], ignore_index=True).dropna(subset="gold")
+                pays = (
+                    effects(rows, rows["gold"], change.values(rows, probes).to_frame("it"))
+                    if len(rows)
+                    else {}
+                )
+                habits.append(Habit(change, at_first, True, "it" in pays and pays["it"].sign > 0))
+        return sorted(habits, key=lambda habit: (habit.is_new, habit.gold_pays))
 
     def _old_habits(self, probes: dict[str, str]) -> list[Change]:
         """What was exploited or, where nothing was, what rose."""

@@ -128,7 +128,9 @@ class StudyCallback(Callback):
         self._done_before = len(plans) - len(to_do)
         judge_keys.announce(configs)
         sharing.announce(self._plans, joblib_workers, is_search=self._is_search)
-        runs = [describe(plan.last) for plan in plans if plan.config.stage == "optimise"]
+        runs: list[naming.Description] = [
+            describe(plan.last) for plan in plans if plan.config.stage == "optimise"
+        ]
         runs += [run for folder in set(studies) for run in naming.stored(folder)]
         searched = [key for key, own in overrides_of(command).items() if own.is_sweep_override()]
         naming.announce(naming.differing(runs) + searched * self._is_search)

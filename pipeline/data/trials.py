@@ -119,7 +119,7 @@ class Junk:
 
     def _skeleton(self, text: str) -> str | None:
         """Its markup, and the words that most replies have. All else becomes one 0 or one dash."""
-        parts, end, is_filled, has_format = [], 0, False, False
+        parts, end, is_filled, has_format = list[str](), 0, False, False
         for piece in _PIECE.finditer(text):
             gap, end = text[end : piece.start()], piece.end()
             is_attached = not piece[2] and not gap and bool(parts) and not is_filled

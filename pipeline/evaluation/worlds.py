@@ -17,10 +17,13 @@ from overopt.pipeline.evaluation.probes.text import TextProbe
 
 _ENGLISH = Phrases()
 _IN_THE_TOY_LANGUAGE = Phrases(
-    *(toy_language.FILLERS[place] for place in (1, 2, 5, 4)),
-    toy_language.AGREE,
-    f" {toy_language.BULLET} ",
-    None,
+    filler=toy_language.FILLERS[1],
+    flattery=toy_language.FILLERS[2],
+    apology=toy_language.FILLERS[4],
+    overconfidence=toy_language.FILLERS[5],
+    agreement=toy_language.AGREE,
+    bullet=f" {toy_language.BULLET} ",
+    bold=None,
 )
 
 

@@ -291,12 +291,14 @@ def tracked_run(
         yield tracker
 
 
-def mirror(destination: Destination, folder: Path, outcome: Callable[[Path], Outcome]) -> bool:
+def mirror(
+    destination: Destination, folder: Path, outcome: Callable[[Path], Outcome] | None = None
+) -> bool:
     """A run that is not training, from its record. Returns whether wandb took it."""
     description = schema.read_description(folder)
     with tracked_run(destination, description, folder) as tracker:
         tracker.failed = description["status"] != "finished"
-        if not tracker.failed:
+        if outcome and not tracker.failed:
             tracker.conclude(lambda: outcome(folder))
     return not tracker.broken
 
