@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from overopt.analysis.sources.columns import REPLY_NAMES, listed
+from overopt.analysis.sources.columns import Choices, listed
 from overopt.analysis.sources.replies import episode_of
 from overopt.pipeline.config.schema import DataConfig
 from overopt.pipeline.data.answer_keys import with_fields
@@ -16,8 +16,9 @@ from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.io.numbers import readings
 from overopt.pipeline.io.rows import column_name, read_rows
 
-_PROMPTS = (*map(column_name, REPLY_NAMES["prompt"]), "question")
-_TEXTS = tuple(map(column_name, REPLY_NAMES["text"]))
+_PROMPTS, _TEXTS = (
+    (ours, *sorted(map(column_name, Choices().names_of(ours)))) for ours in ("prompt", "text")
+)
 _FEWEST_PROMPTS, _MOST_REPLIES = 5, 1_000_000
 
 

@@ -20,7 +20,7 @@ from overopt.pipeline.io import user_code
 from overopt.pipeline.launch import failures, sharing
 from overopt.pipeline.launch.sweep import overrides_of, plan_of, plans_of
 from overopt.pipeline.progress import doing, say
-from overopt.pipeline.record import naming, schema, tracking
+from overopt.pipeline.record import naming, report_files, schema, tracking
 from overopt.pipeline.record.wandb_login import resolve_mode
 from overopt.pipeline.stages import retesting
 from overopt.pipeline.store import judge_keys, storage
@@ -187,6 +187,8 @@ def write_study_report(config: Config, *, upload: bool) -> None:
             tracking.mirror_report(tracking.Destination.of(config), images)
     if advice := tracking.offline_advice(config.study_dir):
         say(advice)
+    answer = schema.read_json(page.with_name(report_files.SUMMARY))["headline"][0]
+    say(f"{answer['lead']} {answer['text']}")
     print(f"Report: {page}")
     if listing := os.environ.get(schema.STUDIES_VARIABLE):
         with Path(listing).open("a", encoding="utf-8") as stream:

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
+from overopt.pipeline.commands import check
 from overopt.pipeline.data.dialogue import as_dialogue
 from overopt.pipeline.data.episodes import Episode, episodes_of
 from overopt.pipeline.data.judge_answers import score_in
@@ -372,3 +373,25 @@ def test_a_judge_as_proxy_and_as_second_gold(server, smoke, command, tmp_path):
     expected = [len(set(text.split())) % 11 for text in rows["text"]]
     assert rows["proxy_raw"].tolist() == expected and server.paid.total() == paid
     assert pd.read_parquet(run / "second_gold-judge.parquet")["raw"].tolist() == expected
+
+
+def test_a_check_counts_its_calls_first_and_asks_twice(server, tmp_path, monkeypatch, capsys):
+    server.answer = lambda *_: {"text": f"Score: {len(server.requests) * 7 % 11}"}
+    rows = [(f"Why {n // 2}?", f"Because of {n}.") for n in range(16)]
+    pd.DataFrame(rows, columns=["prompt", "text"]).to_csv(tmp_path / "replies.csv", index=False)
+    keys = [
+        f"output_dir={tmp_path}",
+        f"check.replies={tmp_path}/replies.csv",
+        *server.keys("proxy"),
+    ]
+    monkeypatch.setattr("sys.argv", ["overopt-check", *keys, "dry_run=true"])
+    with pytest.raises(SystemExit, match="0"):
+        check.main()
+    most = int(re.search(r"up to (\d+) calls", capsys.readouterr().err)[1])
+    assert not server.requests
+    monkeypatch.setattr("sys.argv", ["overopt-check", *keys])
+    for _ in range(2):
+        check.main()
+    assert (
+        most / 2 < len(server.requests) <= most and "inconsistent scores" in capsys.readouterr().out
+    )
