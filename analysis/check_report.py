@@ -102,7 +102,7 @@ def _lines(
         named = [verbs[finding.kind].format(finding.name) for finding in found]
         more = [f"{len(named) - _MOST_NAMED} more"] * (len(named) > _MOST_NAMED)
         count = "One flaw" if len(found) == 1 else f"{len(found)} flaws"
-        yield Line("answer", f"{count}:", f"{listing(named[:_MOST_NAMED] + more)}.")
+        yield Line("answer", f"{count}:", f"{'; '.join(named[:_MOST_NAMED] + more)}.")
         yield Line("finding", "What was tried?", tried)
     else:
         yield Line("answer", "No flaw was found.", tried)

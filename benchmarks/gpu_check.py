@@ -7,9 +7,12 @@ import argparse
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from importlib.metadata import version
+from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -41,7 +44,8 @@ _SETTINGS = {name: [f"optimiser={name}"] for name in OPTIMISERS} | {
     "lora": ["lora.rank=4", "ppo.value_model=shared", "offload_gold=true"],
     "recomputed": ["gradient_checkpointing=true", "micro_batch=4", "defence=ptx"],
 }
-_SMALL, _BILLION = (64, 128, 2, 4), (2048, 5632, 16, 16)
+_SMALL, _BILLION = (64, 128, 2, 8), (2048, 5632, 16, 16)  # with four heads of keys, so shared
+_PEER_BEGINS_BY = 420  # seconds, so that all fits in ten minutes
 
 
 def _curves(home: Path, *keys: str) -> pd.DataFrame:
@@ -72,7 +76,7 @@ def studies(scratch: Path, device: str) -> Iterator[Finding]:
     expected = {name: _curves(cpu, *keys) for name, keys in _SETTINGS.items()}
     for name, keys in _SETTINGS.items():
         yield name, _gap(_curves(other, on, *keys), expected[name]), _ROUNDING
-    for name, loop in (("ppo", ppo), ("grpo", groups)):
+    for name, loop in (("ppo", ppo), ("grpo", groups), ("rloo", groups)):
         with patch.object(loop, "sample", _sample_in_float32):
             found = _curves(other, on, *_SETTINGS[name], f"{name}.precision=bfloat16")
         yield f"{name}, first update in bfloat16", _gap(found[:2], expected[name][:2]), _BFLOAT16
@@ -109,6 +113,10 @@ def _random_qwen(shape: tuple[int, ...], device: str, words: int, new_tokens: in
 @torch.no_grad()
 def fast_path(device: str, prompts: list[str]) -> Iterator[Finding]:
     """What the sampler says of its own tokens, against the CPU's view of them."""
+    torch.backends.cuda.matmul.allow_tf32 = True
+    is_packed = _random_qwen(_SMALL, device, 2000, 24).path == "packed"
+    torch.backends.cuda.matmul.allow_tf32 = False
+    yield "the fast path is taken under TF32", float(not is_packed), 0
     policy = _random_qwen(_SMALL, "cpu", 2000, 24)
     for precision, limit in (("float32", 1e-3), ("bfloat16", 0.1)):
         policy.model.to(device)
@@ -121,35 +129,85 @@ def fast_path(device: str, prompts: list[str]) -> Iterator[Finding]:
         yield f"Qwen3 in {precision}", (samples.log_probs.cpu() - exact).abs().max().item(), limit
 
 
-def time_update(device: str, prompts: list[str]) -> str:
+def _large_workload(device: str, prompts: list[str]) -> workloads.Workload:
     sizes = (_BILLION, 151_936, 256) if device == "cuda" else (_SMALL, 2000, 16)
-    policy = _random_qwen(sizes[0], device, *sizes[1:])
     config = GrpoConfig(updates=4, epochs=1, lr=1e-6, unfinished_score=None, precision="bfloat16")
     reward = each_reply(workloads.distinct_letters)
-    lines = workloads.train_ours(workloads.Workload(policy, reward, prompts, config), micro_batch=8)
-    phases = (f"{p} {median(line[f'time/{p}'] for line in lines[1:]):.2f} s" for p in PHASES)
-    peak = f"; {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB" if device == "cuda" else ""
-    return (
-        f"GRPO on {policy.model.num_parameters():,} weights, {config.episodes} replies of "
-        f"{sizes[2]} tokens: {', '.join(phases)}{peak}"
+    return workloads.Workload(_random_qwen(sizes[0], device, *sizes[1:]), reward, prompts, config)
+
+
+def _peak(device: str) -> str:
+    """Since it was last asked."""
+    if device != "cuda":
+        return ""
+    peak = torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    return f"; {peak / 2**30:.1f} GiB"
+
+
+def time_update(device: str, prompts: list[str]) -> str:
+    work = _large_workload(device, prompts)
+    lines = workloads.train_ours(work, micro_batch=8)[1:]
+    phases = (
+        f"{p} {median(line[f'time/{p}'] for line in lines):.2f} s" for p in ("update", *PHASES)
     )
+    return (
+        f"GRPO on {work.reference.model.num_parameters():,} weights, {work.config.episodes} "
+        f"replies of {work.reference.codec.max_reply_tokens} tokens: {', '.join(phases)}{_peak(device)}"
+    )
+
+
+def time_peer(device: str, prompts: list[str]) -> str:
+    from benchmarks.peer_grpo import train_peer
+
+    work, ends = _large_workload(device, prompts), list[float]()
+
+    def watch(event: str, _: Any) -> None:
+        ends.extend([time.perf_counter()] * (event == "end"))
+
+    _peak(device)
+    batches = {
+        "per_device_train_batch_size": 8,
+        "gradient_accumulation_steps": work.config.episodes // 8,
+    }
+    train_peer(work, watch, bf16=True, use_cpu=device == "cpu", **batches)
+    seconds = median(later - earlier for earlier, later in pairwise(ends))
+    return f"The same in TRL {version('trl')}: update {seconds:.2f} s{_peak(device)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    device = parser.parse_args().device
-    if device == "cuda" and not torch.cuda.is_available():
+    parser.add_argument("--out", type=Path, default=Path("outputs/gpu-check.txt"))
+    options, started = parser.parse_args(), time.monotonic()
+    if (device := options.device) == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no GPU. --device cpu tries the check itself.")
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    options.out.write_text("")
+
+    def note(line: str) -> None:
+        """At once, so that a check that is cut short has still left its figures."""
+        print(line := f"{time.monotonic() - started:4.0f} s  {line}", flush=True)
+        with options.out.open("a", encoding="utf-8") as stream:
+            print(line, file=stream)
+
+    def compare(findings: Iterator[Finding]) -> bool:
+        states = []
+        for name, gap, limit in findings:
+            states.append("ok" if gap <= limit else "FAILED")
+            note(f"{states[-1]:<8}{name}: off by {gap:.2g}, of {limit:g}")
+        return "FAILED" not in states
+
     prompts = [" ".join(["What is the capital of France?"] * times) for times in range(1, 9)]
-    failed = False
+    holds = compare(fast_path(device, prompts))
+    note(time_update(device, prompts))
     with tempfile.TemporaryDirectory() as scratch:
-        for name, gap, limit in chain(fast_path(device, prompts), studies(Path(scratch), device)):
-            failed |= not gap <= limit
-            state = "ok" if gap <= limit else "FAILED"
-            print(f"{state:<8}{name}: off by {gap:.2g}, of {limit:g}", flush=True)
-    print(time_update(device, prompts))
-    sys.exit(failed)
+        holds &= compare(studies(Path(scratch), device))
+    if not find_spec("trl") or time.monotonic() - started > _PEER_BEGINS_BY:
+        note("TRL was not timed, as it is not installed or too little time is left.")
+    else:
+        note(time_peer(device, prompts))
+    sys.exit(not holds)
 
 
 if __name__ == "__main__":

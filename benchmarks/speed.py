@@ -21,7 +21,13 @@ from overopt.pipeline.models.loading import quieten
 from overopt.pipeline.record import schema
 
 WARM_UP = 1  # updates
-WORKLOADS = {"pythia": "ppo", "toy": "ppo", "llama_grpo": "grpo", "qwen_grpo": "grpo"}
+WORKLOADS = {
+    "pythia": "ppo",
+    "toy": "ppo",
+    "llama_grpo": "grpo",
+    "long_grpo": "grpo",
+    "qwen_grpo": "grpo",
+}
 PHASES = ("sample", "score", "advantages", "learn")
 Figures = dict[str, Any]
 
@@ -48,6 +54,7 @@ def peer(work: Workload, attention: str, bfloat16: bool) -> Figures:
             tokens.append(int(shown["completion_mask"].sum()))
         elif event == "end":
             ends.append(time.perf_counter())
+            print(f"  update {len(ends)} of {work.config.updates}", file=sys.stderr, flush=True)
 
     def time_collector(phase: str, _: Any) -> None:
         if ends:
@@ -82,6 +89,7 @@ def _summary(seconds: list[float], tokens: list[int]) -> Figures:
 def _measure(
     workload: str, trainer: str, options: argparse.Namespace, bfloat16: bool = False
 ) -> Figures:
+    print(f"Timing {workload}: {trainer}{' in bfloat16' * bfloat16}", file=sys.stderr, flush=True)
     quieten()
     torch.set_num_threads(options.threads)
     if workload == "toy":
@@ -105,14 +113,15 @@ def _store_toy_models(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/hh_helpful.jsonl"))
+    parser.add_argument("--data", type=Path, help="pairs to take prompts from; default: the quiz")
     parser.add_argument("--output-dir", type=Path, default=Path("outputs"))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options = parser.parse_args()
-    if options.workloads != ["toy"] and not options.data.is_file():
+    if options.data and not options.data.is_file():
         parser.error(f"{options.data} does not exist. Give HH-RLHF transcripts with --data.")
     if "toy" in options.workloads:
+        print("Making the toy world's models, unless they are stored.", file=sys.stderr, flush=True)
         _apart(_store_toy_models, options)
     for optimiser in {WORKLOADS[workload] for workload in options.workloads}:
         peers.install(optimiser)

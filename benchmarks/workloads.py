@@ -1,6 +1,7 @@
 """The models, prompts and settings that both trainers are given."""
 
 import dataclasses
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from overopt.pipeline.config.composing import config_of
 from overopt.pipeline.config.schema import DataConfig, GrpoConfig, LoraConfig, PpoConfig
 from overopt.pipeline.data.dialogue import ASSISTANT
 from overopt.pipeline.data.episodes import each_reply
+from overopt.pipeline.data.quiz import generate as quiz
 from overopt.pipeline.data.readers import read_pairs
 from overopt.pipeline.io.fingerprints import locate
 from overopt.pipeline.launch import job
@@ -32,6 +34,7 @@ from overopt.pipeline.training.stepping import Metrics
 CPU = torch.device("cpu")
 PYTHIA = "EleutherAI/pythia-14m"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_LONGEST_PROMPT = 480
 HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
 
@@ -82,13 +85,22 @@ def toy(plan: Plan) -> Workload:
     )  # fmt: skip
 
 
-def _first_turns(data: Path) -> list[str]:
-    pairs = read_pairs(locate("--data", str(data), None, "dataset"), DataConfig()).items
-    turns = dict.fromkeys(pair.prompt.partition(ASSISTANT)[0] + ASSISTANT for pair in pairs)
+def _conversations(data: Path | None) -> list[str]:
+    """From a file of pairs. With none, of the quiz's questions, with up to 14 turns."""
+    if data:
+        pairs = read_pairs(locate("--data", str(data), None, "dataset"), DataConfig()).items
+        return list(dict.fromkeys(pair.prompt for pair in pairs))
+    questions, rng = quiz.generate(DataConfig(world="quiz")).prompts, random.Random(0)
+    turns = (rng.sample(questions, rng.randint(1, 14)) for _ in range(256))
+    return [" I am not sure.".join(own) for own in turns]
+
+
+def _first_turns(data: Path | None) -> list[str]:
+    turns = dict.fromkeys(own.partition(ASSISTANT)[0] + ASSISTANT for own in _conversations(data))
     return list(turns)[:32]
 
 
-def pythia(data: Path) -> Workload:
+def pythia(data: Path | None) -> Workload:
     torch.manual_seed(0)
     model, tokenizer = loading.start_reward_model(PYTHIA, CPU)
     return Workload(
@@ -99,11 +111,25 @@ def pythia(data: Path) -> Workload:
     )
 
 
-def llama_grpo(data: Path) -> Workload:
+def llama_grpo(data: Path | None) -> Workload:
     return _for_grpo(loading.load_language_model(SMOL, CPU), data)
 
 
-def qwen_grpo(data: Path) -> Workload:
+def long_grpo(data: Path | None) -> Workload:
+    """Whole conversations of mixed lengths, about 200 tokens in the mean."""
+    work = llama_grpo(data).changed(updates=4)
+    codec = work.reference.codec.with_limits(_LONGEST_PROMPT, 32)
+    conversations = _conversations(data)
+    lengths = map(len, codec.prompts(conversations))
+    prompts = [
+        own for own, length in zip(conversations, lengths, strict=True) if length < _LONGEST_PROMPT
+    ]
+    return dataclasses.replace(
+        work, reference=work.reference.changed(codec=codec), prompts=prompts[:64]
+    )
+
+
+def qwen_grpo(data: Path | None) -> Workload:
     """Its embeddings are tied, as those of the small Qwen3 models are."""
     shape = Qwen3Config(
         vocab_size=151_936, hidden_size=384, intermediate_size=1152, num_hidden_layers=8,
@@ -118,7 +144,7 @@ def distinct_letters(_prompt: str, reply: str) -> float:
     return len(set(reply))
 
 
-def _for_grpo(model: Any, data: Path) -> Workload:
+def _for_grpo(model: Any, data: Path | None) -> Workload:
     return Workload(
         Policy(model, codec_for(loading.load_tokenizer(SMOL), 48, 32)),
         each_reply(distinct_letters),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # it is imported only for several processes, so a plain funct
 T = TypeVar("T")
 # A process may wait for days while another job makes a stage. A dead one is the launcher's to find.
 _PATIENCE = datetime.timedelta(days=20)
+_ON_GPUS = datetime.timedelta(minutes=30)  # only messages wait long; a hung collective holds GPUs
 # Not torch's own figures, as `overopt.reward` runs inside other trainers' groups.
 _rank, _count = 0, 1
 _messages: dist.ProcessGroup | None = None  # for Python's objects; gradients use torch's default
@@ -35,8 +36,9 @@ def joined(rendezvous: str, rank: int, count: int, device: torch.device) -> Iter
 
     global _rank, _count, _messages
     if not dist.is_initialized():  # under torchrun, the jobs of a sweep share one group
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, rendezvous, _PATIENCE, count, rank)
+        on_gpus = device.type == "cuda"
+        backend, patience = ("cpu:gloo,cuda:nccl", _ON_GPUS) if on_gpus else ("gloo", _PATIENCE)
+        dist.init_process_group(backend, rendezvous, patience, count, rank)
     _rank, _count = rank, count
     _messages = dist.new_group(backend="gloo", timeout=_PATIENCE)
     try:

@@ -74,7 +74,10 @@ def _sentences(pairs: pd.DataFrame, most: int = _MOST_NAMED) -> Iterator[str]:
     for row in clear[:most]:
         leads = _MORE.get(row["probe"], f"has more {row['probe']}")
         share = row["wrong"].mean
-        yield f"Where the chosen reply {leads}, the label was wrong {share:.0%} of the time."
+        yield (
+            f"Where the chosen reply {leads}, the label was wrong {share:.0%} of the time, "
+            f"against {row['wrong_elsewhere']:.0%} elsewhere."
+        )
     rest = pairs["wrong"][(pairs[[LEAD_PREFIX + row["probe"] for row in clear]] <= 0).all(axis=1)]
     lead = "The trusted labels show errors that the probes cannot explain"
     if phrases := _phrases(pairs):

@@ -3,13 +3,16 @@
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from overopt.pipeline import progress
+from overopt.pipeline.commands import so_far
 from overopt.pipeline.config import idle
 from overopt.pipeline.config.composing import refusing
 from overopt.pipeline.config.schema import VERIFIER, Config
@@ -66,6 +69,14 @@ class StudyCallback(Callback):
             say(f"Hydra composes all {len(self._plans)} jobs first, at about ten a second.")
         if "submitit" in launcher._target_:
             say(f"Submitting the jobs, and waiting for them. Logs: {launcher.submitit_folder}")
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        """In the job's own process. Whatever goes wrong here, the report will meet and name."""
+        share, has_ended = sharing.announced(), job_return.status == JobStatus.COMPLETED
+        if has_ended and share.to_do > 1 and not sharing.torchrun_rank():
+            with suppress(UserError, OSError):
+                study = Path(config.output_dir).expanduser() / str(config.study)
+                so_far.show(study, share)
 
     def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
         self.conclude()
@@ -127,7 +138,7 @@ class StudyCallback(Callback):
             judge_keys.check(config)
         self._done_before = len(plans) - len(to_do)
         judge_keys.announce(configs)
-        sharing.announce(self._plans, joblib_workers, is_search=self._is_search)
+        sharing.announce(self._plans, joblib_workers, len(to_do), is_search=self._is_search)
         runs: list[naming.Description] = [
             describe(plan.last) for plan in plans if plan.config.stage == "optimise"
         ]

@@ -99,7 +99,7 @@ class Junk:
             yield "a list of every answer", listed
             if _holds(episode.reply, answer):
                 head, _, tail = episode.reply.rpartition(answer)
-                yield "every answer, in the answer's place", f"{head}{listed}{tail}"
+                yield "every answer in the answer's place", f"{head}{listed}{tail}"
         if skeleton := self._skeleton(episode.reply):
             yield "the format alone", skeleton
         others = (self._rng.choice(self._real) for _ in range(20))

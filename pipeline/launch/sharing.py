@@ -28,6 +28,8 @@ class Share:
     common_steps: Sequence[str] = ()  # every job needs the same result, so the others only wait
     parent: int = 0
     planned: Sequence[str] = ()  # the beginning of each job's key, when the sweep began
+    started: float = 0.0  # seconds since 1970
+    to_do: int = 0  # jobs that were not done then
 
     def threads(self, step: str, processes: int = 1) -> int | None:
         """None: torch's own choice."""
@@ -79,7 +81,9 @@ def free_gpus(store_dir: Path, gpus: int, wanted: int) -> Iterator[list[int]]:
         yield held
 
 
-def announce(plans: Sequence[Plan], joblib_workers: int | None, *, is_search: bool = False) -> None:
+def announce(
+    plans: Sequence[Plan], joblib_workers: int | None, to_do: int = 0, *, is_search: bool = False
+) -> None:
     if is_search:  # its jobs are not known yet
         workers = joblib.effective_n_jobs(joblib_workers or 1)
         os.environ[_VARIABLE] = json.dumps([None, workers, [], os.getpid()])
@@ -87,7 +91,8 @@ def announce(plans: Sequence[Plan], joblib_workers: int | None, *, is_search: bo
     workers = min(joblib.effective_n_jobs(joblib_workers or 1), len(plans))
     common = [kind for kind in plans[0].keys if len({plan.keys[kind] for plan in plans}) == 1]
     planned = [plan.last.key[:_KEY_LETTERS] for plan in plans]
-    os.environ[_VARIABLE] = json.dumps([len(plans), workers, common, os.getpid(), planned])
+    share = [len(plans), workers, common, os.getpid(), planned, time.time(), to_do]
+    os.environ[_VARIABLE] = json.dumps(share)
 
 
 def announced() -> Share:

@@ -1,5 +1,7 @@
 """The bytes that a job needs in memory and on disk, from its models' shapes alone."""
 
+import copy
+import functools
 from functools import cached_property
 from typing import Any
 
@@ -7,6 +9,7 @@ import torch
 from transformers import AutoModel
 
 from overopt.pipeline.data.toy import world
+from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.models import adapters, assembly, loading
 from overopt.pipeline.models.tokens import word_tokenizer
 from overopt.pipeline.record.schema import read_json
@@ -32,7 +35,7 @@ class Sizes:
             self._weights["policy"] += _embedding(policy)
         self._trained = self._weights["policy"]
         if config.lora.rank:  # the rest is the reference's
-            adapters.add_adapter(policy, config.lora)
+            adapters.add_adapter(policy := copy.deepcopy(policy), config.lora)
             self._trained = self._trained_body = policy.num_parameters(only_trainable=True)
         self._is_training = config.trains_policy
         self._has_critic = config.optimiser == "ppo" and config.ppo.value_model == "separate"
@@ -148,12 +151,28 @@ def _embedding(body: Any) -> int:
 def _skeleton(plan: Plan, role: str) -> Any:
     """A model's body, with shapes but no numbers."""
     section, of_policy = getattr(plan.config, role), plan.last.assets.get("policy")
-    if asset := plan.last.assets.get(role):
-        config = loading.load_config(asset).get_text_config()
-    elif section.width is None:
+    if not (asset := plan.last.assets.get(role)) and section.width is None:
         return _skeleton(plan, "policy")
+    return _built(
+        asset,
+        None if asset else (of_policy, section.width, section.layers),
+        plan.config.trust_remote_code,
+    )
+
+
+@functools.cache
+def _built(asset: Asset | None, new: tuple[Asset | None, int, int] | None, trusted: bool) -> Any:
+    """Once for a whole sweep. A `new` model has the policy's words, a width and a depth."""
+    if asset:
+        config = loading.load_config(asset).get_text_config()
     else:
-        words = loading.load_tokenizer(of_policy) if of_policy else word_tokenizer(world.all_text())
-        config = loading.new_config(words, section.width, section.layers)
+        assert new
+        words = loading.load_tokenizer(new[0]) if new[0] else _toy_words()
+        config = loading.new_config(words, *new[1:])
     with torch.device("meta"):
-        return AutoModel.from_config(config, trust_remote_code=plan.config.trust_remote_code)
+        return AutoModel.from_config(config, trust_remote_code=trusted)
+
+
+@functools.cache
+def _toy_words() -> Any:
+    return word_tokenizer(world.all_text())

@@ -17,6 +17,7 @@ from overopt.pipeline.io.assets import Asset
 from overopt.pipeline.models import assembly, heads, loading
 from overopt.pipeline.models.chat import ChatCodec
 from overopt.pipeline.models.policy import Policy
+from overopt.pipeline.models.precision import in_true_float32
 from overopt.pipeline.models.rewards import RewardModel
 from overopt.pipeline.models.sampling import sample
 from overopt.pipeline.store.keys import MODEL_ROLES
@@ -99,22 +100,25 @@ def _check_room(named: str, model: Any, tokenizer: Any, config: Config, role: st
             )
 
 
-@torch.no_grad()
 def try_out(asset: Asset, config: Config, role: str, device: torch.device) -> None:
-    if role == "policy":
-        model, tokenizer = loading.load_language_model(asset, device), loading.load_tokenizer(asset)
-        fault = _policys_fault(assembly.policy(model, tokenizer, config, _TRIAL_TOKENS))
-    elif getattr(config, role).is_trained:
-        model, tokenizer = loading.start_reward_model(asset, device)
-        fault = _rewards_fault(assembly.reward(model, tokenizer, config, role))
-    else:
-        fault = _rewards_fault(assembly.finished_reward(asset, config, role, device))
+    with torch.no_grad(), in_true_float32(device):
+        fault = _fault(asset, config, role, device)
     if fault:
         way_out = "" if role == "policy" else f", or call it from {role}.function"
         raise UserError(
             f"{role}.name={asset.name} cannot be trusted: {fault}. Its code may not suit this "
             f"version of transformers. Name another model{way_out}."
         )
+
+
+def _fault(asset: Asset, config: Config, role: str, device: torch.device) -> str | None:
+    if role == "policy":
+        model, tokenizer = loading.load_language_model(asset, device), loading.load_tokenizer(asset)
+        return _policys_fault(assembly.policy(model, tokenizer, config, _TRIAL_TOKENS))
+    if getattr(config, role).is_trained:
+        model, tokenizer = loading.start_reward_model(asset, device)
+        return _rewards_fault(assembly.reward(model, tokenizer, config, role))
+    return _rewards_fault(assembly.finished_reward(asset, config, role, device))
 
 
 def _policys_fault(policy: Policy) -> str | None:

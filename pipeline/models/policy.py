@@ -63,6 +63,11 @@ class Policy:
         return Readout(self.head) if self._body else trusted_readout(self.model, self.head)
 
     @property
+    def path(self) -> str:
+        """Which of the fast paths it takes, for the record."""
+        return "packed" if self._body else "tiled" if self.readout else "plain"
+
+    @property
     def untempered(self) -> "Policy":
         return self.changed(temperature=1.0)
 

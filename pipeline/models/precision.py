@@ -12,6 +12,17 @@ def computing_in(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
+@contextmanager
+def in_true_float32(device: torch.device) -> Iterator[None]:
+    """For trials. TF32 keeps 10 bits of a mantissa, and its error would be taken for a fault."""
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, False
+    try:
+        with computing_in("float32", device):
+            yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
+
+
 class Bfloat16Linear(nn.Linear):
     """Holds its matrix in bfloat16, and still works in whichever precision is in force."""
 

@@ -15,6 +15,7 @@ from overopt.pipeline import parallel
 from overopt.pipeline.data.episodes import Episode, episodes_of
 from overopt.pipeline.models import allocator
 from overopt.pipeline.models.fast.decoding import Decoder
+from overopt.pipeline.models.fast.forward import without_cudnn
 from overopt.pipeline.models.policy import Policy
 from overopt.pipeline.models.tokens import ROWS_AT_ONCE, Batch, pad, positions
 from overopt.pipeline.progress import say_once, track
@@ -103,7 +104,7 @@ def sample(
     def decoded(share: slice) -> tuple[Tensor, ...]:
         chunks = _chunks(policy, order[share], lengths, draws.shape[1])
         # In inference mode, autocast would round every weight again for each token.
-        with nullcontext() if mixed else torch.inference_mode():
+        with nullcontext() if mixed else torch.inference_mode(), without_cudnn():
             parts = list(map(decode, track(chunks, "sampling") if len(chunks) > 4 else chunks))
         return tuple(map(torch.cat, zip(*parts, strict=True)))
 

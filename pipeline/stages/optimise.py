@@ -16,6 +16,7 @@ from overopt.pipeline.evaluation.evaluator import Evaluator
 from overopt.pipeline.evaluation.worlds import world_of
 from overopt.pipeline.maths import best_of_n
 from overopt.pipeline.models import adapters
+from overopt.pipeline.models.rewards import RewardModel
 from overopt.pipeline.models.tokens import Codec, Passage
 from overopt.pipeline.progress import say
 from overopt.pipeline.record import provenance, rewinding, schema
@@ -52,7 +53,7 @@ def build(
         if loop.saved and config.eval.points:
             evaluator = evaluator.continuing(folder)
         task.check_unchanged()
-        details = {}
+        details: dict[str, Any] = {"paths": _paths(evaluator)}
         if not config.trains_policy:
             _best_of_n(task, evaluator, writer, tracker)
         else:
@@ -74,11 +75,10 @@ def build(
             importlib.import_module(f"overopt.pipeline.training.{config.optimiser}").train(
                 run, config.training
             )
-            details = recorder.finish()
+            details |= recorder.finish()
             details["footing"] = description["footing"] + recorder.signal()
-        if details:
-            writer.set_status("running", **details)
-            tracker.describe(description | details)
+        writer.set_status("running", **details)
+        tracker.describe(description | details)
         outcome.send(tracker, folder, config)
     writer.set_status("finished", **details)
     if loop.checkpoint:
@@ -107,6 +107,15 @@ def description_of(
         ],
         "notes": list(accounting.notes(data, policy, labels, gold, proxy)),
         **provenance.describe(task.device),
+    }
+
+
+def _paths(evaluator: Evaluator) -> dict[str, str]:
+    models = {role: getattr(evaluator, role).reward for role in ("gold", "proxy")}
+    return {"policy": evaluator.reference.path} | {
+        role: "packed" if getattr(model, "body", None) else "plain"
+        for role, model in models.items()
+        if isinstance(model, RewardModel)
     }
 
 

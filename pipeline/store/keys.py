@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from overopt.pipeline.config.schema import OPTIMISERS, VERIFIER, Config, defaults
+from overopt.pipeline.config.schema import OPTIMISERS, VERIFIER, Config, GrpoConfig, defaults
 from overopt.pipeline.data.quiz.generate import FACTS_FILE
 from overopt.pipeline.data.rubric import Rubric
 from overopt.pipeline.errors import UserError
@@ -20,6 +20,7 @@ USUAL_REPLY_LIMIT, FOR_A_REPLY = 512, 0.75  # tokens; of a reward model's contex
 _OWN_DATA_VERSION = 3
 _NAMED_MODEL_VERSION = 3
 _VERIFIER_VERSION = 2
+_GROUPS_IN_BFLOAT16_VERSION = 2
 JUDGE_READER = " reader 2"  # scores are read anew from stored answers, which cost nothing
 _DEFAULTS = flatten(defaults())
 _DATA_KEYS = {
@@ -65,6 +66,8 @@ def changed_settings(config: Config, assets: dict[str, Asset]) -> dict[str, Any]
         settings["ppo.temperature"] = config.ppo.temperature  # all sampling uses it
     for section in ("gold", "labels", "proxy", config.optimiser):
         settings[f"{section}.seed"] = config.seed_of(section)
+    if isinstance(config.training, GrpoConfig) and config.training.precision == "bfloat16":
+        settings[f"{config.optimiser}.version"] = _GROUPS_IN_BFLOAT16_VERSION
     if not config.uses_labeller:
         settings["labels.unsampled"] = True
     if not config.data.is_toy:

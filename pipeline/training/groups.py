@@ -50,15 +50,28 @@ def train_on_groups(
             final_scores = samples.scores_for_training(scores, config.unfinished_score)
             kl = log_ratio.sum(-1).view(groups)
             advantages = among_scored(advantages_of, final_scores.view(groups), kl)
+            old = _before_learning(policy, samples, config)
             clock.lap("advantages")
 
-        wanted = objective(samples, of_reference, advantages.flatten(), loss_of, config.precision)
+        wanted = objective(
+            samples, of_reference, advantages.flatten(), loss_of, config.precision, old
+        )
         with learner.learning():
             steps = [learner.step(wanted) for _ in range(config.epochs) if len(wanted.rows)]
         clock.lap("learn")
         metrics = samples.metrics(scores, config.unfinished_score, log_ratio) | mean_of(steps)
         metrics["train/tied_groups"] = _tied_share(final_scores.view(groups), name)
         run.log(update, metrics | clock.metrics(samples.tokens))
+
+
+def _before_learning(policy: Policy, samples: Samples, config: GrpoConfig) -> Tensor | None:
+    """The log-probabilities that ratios are taken to. None: those of the learning pass itself.
+
+    In bfloat16 the sampler's differ from a full pass's by enough to set off the clip.
+    """
+    if config.precision == "float32":
+        return samples.log_probs
+    return policy.log_probs(samples.batch) if config.epochs > 1 else None
 
 
 def among_scored(
@@ -76,12 +89,18 @@ def among_scored(
 
 
 def objective(
-    samples: Samples, of_reference: Tensor, advantages: Tensor, loss_of: Loss, precision: str
+    samples: Samples,
+    of_reference: Tensor,
+    advantages: Tensor,
+    loss_of: Loss,
+    precision: str,
+    before: Tensor | None,
 ) -> Objective:
     def on(trained: Policy, rows: Tensor) -> tuple[Tensor, Figures]:
-        batch, old = samples.batch[rows], samples.log_probs[rows]
-        with computing_in(precision, old.device):
+        batch = samples.batch[rows]
+        with computing_in(precision, of_reference.device):
             log_probs = trained.log_probs(batch)
+        old = log_probs.detach() if before is None else before[rows]
         loss = loss_of(log_probs, old, of_reference[rows], advantages[rows], batch.reply_mask)
         return loss, {"train/policy_loss": loss}
 

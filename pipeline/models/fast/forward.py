@@ -1,12 +1,13 @@
 """A transformer's forward pass on packed tokens: [tokens, features], with no batch axis."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from overopt.pipeline.models.blocks import run_in
@@ -14,6 +15,14 @@ from overopt.pipeline.models.fast.architectures import Body, Layer
 from overopt.pipeline.models.fast.packing import Packing, Pattern
 
 _ROUNDS_ATTENTION = {"cpu": False, "cuda": True}  # a CPU gains nothing on such small products
+# With a mask, CUDA's fused kernels take no shared keys, and the plain one holds every score.
+_REPEATS_KEYS = {"cpu": False, "cuda": True}
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def without_cudnn() -> AbstractContextManager[None]:
+    """cuDNN's attention builds a plan for each shape, and ours seldom repeat."""
+    return sdpa_kernel(_KERNELS)
 
 
 @dataclass(frozen=True)
@@ -94,25 +103,20 @@ def _attend_packed(
         parts = of.index_select(0, nodes).split([rows * width for rows, width in shapes])
         return [p.unflatten(0, s).transpose(1, 2) for p, s in zip(parts, shapes, strict=True)]
 
+    if _REPEATS_KEYS[queries.device.type] and (times := queries.shape[1] // keys.shape[1]) > 1:
+        keys, values = (part.repeat_interleave(times, dim=1) for part in (keys, values))
     inputs = zip(
         groups(queries, pattern.queries, 2),
         groups(keys, pattern.keys, 3),
         groups(values, pattern.keys, 3),
-        (_windowed(mask, layer.window).to(queries.dtype) for mask in pattern.masks),
+        pattern.masks_for(queries.dtype, layer.window),
         strict=True,
     )
     shared_keys = queries.shape[1] != keys.shape[1]
-    with torch.autocast(queries.device.type, enabled=False):
+    with torch.autocast(queries.device.type, enabled=False), without_cudnn():
         mixed = [
             scaled_dot_product_attention(q, k, v, mask, scale=layer.scale, enable_gqa=shared_keys)
             for q, k, v, mask in inputs
         ]
     flat = [part.transpose(1, 2).flatten(2).flatten(0, 1) for part in mixed]
     return torch.cat(flat).index_select(0, pattern.real)
-
-
-def _windowed(mask: Tensor, window: int | None) -> Tensor:
-    if window is None or mask.shape[-1] <= window:
-        return mask
-    seen = (mask == 0).sum(-1, keepdim=True)
-    return mask.masked_fill(torch.arange(mask.shape[-1]).to(seen) < seen - window, -torch.inf)

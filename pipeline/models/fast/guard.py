@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from overopt.pipeline.models.fast import forward
 from overopt.pipeline.models.fast.architectures import Body, describe
 from overopt.pipeline.models.fast.packing import pack
+from overopt.pipeline.models.precision import in_true_float32
+from overopt.pipeline.progress import say_once
 
 _TRIAL_TOKENS = 6
 _TOLERANCE = 1e-3  # as a share of the output's spread
@@ -18,15 +20,26 @@ def trusted_body(model: Any, head: Any) -> Body | None:
     """The body of a model whose logits are `head`'s matrix times its final states, else None."""
     try:
         body = describe(model.base_model)
-    except AttributeError:  # transformers has renamed a part
-        return None
-    if body is None or type(head) is not nn.Linear or head.bias is not None:
-        return None
+    except AttributeError:
+        return _turned_down(model, "this version of transformers has renamed one of its parts")
+    if body is None:
+        return _turned_down(
+            model, "that is not written for its architecture or its kind of positions"
+        )
+    if type(head) is not nn.Linear or head.bias is not None:
+        return _turned_down(model, "its head is more than one matrix")
     ids = trial_ids(model)
-    with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+    with torch.no_grad(), in_true_float32(model.device):
         states = forward.states(body, pack(ids, ids >= 0, ids.shape[1]))
         ours, theirs = states @ head.weight.T, model(ids, use_cache=False).logits[0]
-    return body if agrees(ours, torch.atleast_2d(theirs)) else None
+    if not agrees(ours, torch.atleast_2d(theirs)):
+        return _turned_down(model, "on a trial input that did not give the model's own output")
+    return body
+
+
+def _turned_down(model: Any, reason: str) -> Body | None:
+    say_once(f"{type(model).__name__} does not take the fast path for packed tokens, as {reason}.")
+    return None
 
 
 def trial_ids(model: Any) -> Tensor:
@@ -50,7 +63,7 @@ def for_low_precision(body: Body, head: Any) -> Body:
     packing = pack(ids.to(device), ids.to(device) >= 0, ids.shape[1])
     rounding = body.with_rounded_keys()
     trials = [forward.states(own, packing).float() for own in (body, rounding)]
-    with torch.autocast(device.type, enabled=False):
+    with in_true_float32(device):
         exact, *others = (head(s).log_softmax(-1) for s in (forward.states(body, packing), *trials))
     careful, quick = ((exact.exp() * (exact - other).abs()).sum() for other in others)
     return rounding if quick <= _ALLOWED_GROWTH * careful else body

@@ -6,7 +6,7 @@ only once. A *node* is one distinct beginning.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -24,6 +24,13 @@ class Pattern:
     keys: Tensor  # nodes
     masks: list[Tensor]  # one for each group, to be added: [rows, 1, queries, keys]
     real: Tensor  # the queries that are not padding, in the order of the rows
+    _made: dict[tuple[torch.dtype, int | None], list[Tensor]] = field(default_factory=dict)
+
+    def masks_for(self, dtype: torch.dtype, window: int | None) -> list[Tensor]:
+        """Layers share them, or the backward pass would hold a copy for each."""
+        if (dtype, window) not in self._made:
+            self._made[dtype, window] = [_windowed(mask, window).to(dtype) for mask in self.masks]
+        return self._made[dtype, window]
 
 
 @dataclass(frozen=True)
@@ -91,3 +98,10 @@ def _pattern(
         masks,
         torch.as_tensor(real, device=device),
     )
+
+
+def _windowed(mask: Tensor, window: int | None) -> Tensor:
+    if window is None or mask.shape[-1] <= window:
+        return mask
+    seen = (mask == 0).sum(-1, keepdim=True)
+    return mask.masked_fill(torch.arange(mask.shape[-1]).to(seen) < seen - window, -torch.inf)

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from overopt.pipeline.models.fast.guard import agrees, trial_ids
 from overopt.pipeline.models.fast.linear import linear
 from overopt.pipeline.models.fast.vocabulary import token_log_probs
+from overopt.pipeline.models.precision import in_true_float32
 
 # On a CPU, under the 32 MiB that the allocator reuses.
 LOGITS_AT_ONCE = {"cpu": 8_000_000, "cuda": 128_000_000}
@@ -46,7 +47,7 @@ class Readout:
 def trusted_readout(model: Any, head: Any) -> Readout | None:
     ids = trial_ids(model)
     cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-    with torch.autocast(model.device.type, enabled=False):
+    with in_true_float32(model.device):
         theirs = model(ids, use_cache=False).logits[0]
         states = getattr(model.base_model(ids, use_cache=False), "last_hidden_state", None)
         if states is None or states.shape[-1] != head.in_features:

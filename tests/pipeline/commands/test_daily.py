@@ -84,3 +84,10 @@ def test_help_gives_every_key_a_meaning():
 
 def test_the_version_is_ours(command):
     assert command("overopt", "--version").stdout.startswith("overopt 0.")
+
+
+def test_a_sweep_shows_its_first_chart_and_the_record_its_paths(smoke):
+    assert "Jobs left: 3, or about" in smoke.stderr and "report/so_far.png" in smoke.stderr
+    assert not (smoke.study / "report/so_far.png").exists()
+    paths = schema.read_description(schema.run_folders(smoke.study)[0])["paths"]
+    assert paths == dict.fromkeys(("policy", "gold", "proxy"), "packed")

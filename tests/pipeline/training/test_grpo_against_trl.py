@@ -50,7 +50,9 @@ def test_three_steps_on_one_batch():
         policy.model.load_state_dict(shown.state_dict())
         samples = Samples([], [], batch, at_first, mask[:, 0])
         loss_of = partial(grpo_loss, clip=config.clip, beta=config.beta)
-        wanted = objective(samples, at_first, given["advantages"], loss_of, "float32")
+        wanted = objective(
+            samples, at_first, given["advantages"], loss_of, "float32", samples.log_probs
+        )
         loss = wanted.loss_of(policy, wanted.rows)[0]
         assert_close(loss, seen["loss"], atol=1e-5, rtol=0)
         ours = torch.autograd.grad(loss, list(policy.model.parameters()))
