@@ -151,9 +151,10 @@ def time_update(device: str, prompts: list[str]) -> str:
     phases = (
         f"{p} {median(line[f'time/{p}'] for line in lines):.2f} s" for p in ("update", *PHASES)
     )
+    weights, tokens = work.reference.model.num_parameters(), work.reference.codec.max_reply_tokens
     return (
-        f"GRPO on {work.reference.model.num_parameters():,} weights, {work.config.episodes} "
-        f"replies of {work.reference.codec.max_reply_tokens} tokens: {', '.join(phases)}{_peak(device)}"
+        f"GRPO on {weights:,} weights, {work.config.episodes} replies of {tokens} tokens: "
+        f"{', '.join(phases)}{_peak(device)}"
     )
 
 

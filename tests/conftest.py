@@ -1,6 +1,8 @@
+import multiprocessing
 import os
 import subprocess
 import sys
+from multiprocessing import forkserver
 from pathlib import Path
 
 import hydra
@@ -25,10 +27,30 @@ ARCHITECTURES = {
     "gpt2": {"resid_pdrop": 0.3, "attn_pdrop": 0.3},
     "llama": {"intermediate_size": 32, "attention_dropout": 0.3},
 }
+PRELOADED = [
+    "overopt.pipeline.launch.job", "overopt.analysis.report", "overopt.analysis.sources.load",
+    "torch._dynamo", "transformers.models.gpt_neox.modeling_gpt_neox", "hydra", "wandb", "openai",
+    "matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf",
+]  # fmt: skip
+READ_AT_IMPORT = ("PYTHON", "HF_", "OMP_")
+AS_A_COMMAND = """
+import atexit, gc, importlib.metadata, os, sys
+gc.freeze()
+for number in (1, 2):
+    os.dup2(os.open(out / str(number), os.O_WRONLY | os.O_CREAT), number)
+os.chdir(cwd)
+os.environ.clear()
+os.environ.update(environment)
+sys.argv = line
+try:
+    importlib.metadata.distribution("overopt").entry_points[line[0]].load()()
+finally:
+    atexit._run_exitfuncs()
+"""
 
 
 def pytest_itemcollected(item):
-    if "command" in item.fixturenames:  # each command imports torch anew
+    if {"command", "smoke"} & set(item.fixturenames):  # these run whole commands
         item.add_marker("slow")
 
 
@@ -55,13 +77,37 @@ def shared_data():
     return folder
 
 
+def started_afresh(name, *arguments, cwd=None):
+    line = [Path(sys.executable).parent / name, *map(str, arguments)]
+    return subprocess.run(
+        line, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
+    )
+
+
 @pytest.fixture(scope="session")
-def command():
+def command(tmp_path_factory):
+    """Runs a command in a process of its own, forked from one that has imported the slow things."""
+    context, at_first = multiprocessing.get_context("forkserver"), dict(os.environ)
+    context.set_forkserver_preload(PRELOADED)
+    forkserver.ensure_running()
+
     def run(name, *arguments, cwd=None):
-        line = [Path(sys.executable).parent / name, *map(str, arguments)]
-        return subprocess.run(
-            line, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600
-        )
+        changed = {key for key, _ in os.environ.items() ^ at_first.items()}
+        if not name.startswith("overopt") or any(key.startswith(READ_AT_IMPORT) for key in changed):
+            return started_afresh(name, *arguments, cwd=cwd)
+        folder, line = tmp_path_factory.mktemp("command"), [name, *map(str, arguments)]
+        given = {
+            "line": line,
+            "cwd": cwd or Path.cwd(),
+            "environment": dict(os.environ),
+            "out": folder,
+        }
+        process = context.Process(target=exec, args=(AS_A_COMMAND, given))
+        process.start()
+        process.join(600)
+        process.kill()
+        streams = ((folder / str(number)).read_text() for number in (1, 2))
+        return subprocess.CompletedProcess(line, process.exitcode, *streams)
 
     return run
 
@@ -81,14 +127,14 @@ def stored():
 
 
 @pytest.fixture(scope="session")
-def smoke(command, tmp_path_factory):
+def smoke(tmp_path_factory):
     """The smoke sweep, run once with no login and no terminal, among decoys of our packages."""
     home = tmp_path_factory.mktemp("smoke")
     (home / "conf").mkdir()
     (home / "conf" / "config.yaml").write_text("theirs: true")
     for decoy in ("conf/__init__.py", "pipeline.py", "analysis.py"):
         (home / decoy).write_text("raise SystemExit('the wrong module was imported')")
-    result = command("overopt", "-m", "experiment=smoke", cwd=home)
+    result = started_afresh("overopt", "-m", "experiment=smoke", cwd=home)
     assert result.returncode == 0, result.stderr
     result.home, result.study = home, home / "outputs" / "smoke"
     return result

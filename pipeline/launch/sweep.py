@@ -1,9 +1,11 @@
 """The jobs of a sweep, and running one of them."""
 
+import gc
 import itertools
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import hydra
@@ -86,6 +88,18 @@ def _composed(
         yield configs[shape]
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make a great many objects and no garbage, so the collector is kept off them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # in later jobs, there may be garbage
+            gc.freeze()
+        gc.enable()
+
+
 def _final_gold(plan: Plan) -> float:
     if plan.last.kind != RUN:
         return math.nan
@@ -119,7 +133,7 @@ def run_job(composed: DictConfig) -> float:
             say(f"{prefix}{plan.name}: already done")
             return _final_gold(plan)
         say(prefix + plan.name)
-        with doing("loading torch"):
+        with doing("loading torch"), _without_collecting():
             from overopt.pipeline.launch import job
 
         with naming_lack_of_room(plan.last.folder):  # for any write that does not name its file

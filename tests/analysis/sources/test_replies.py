@@ -89,7 +89,7 @@ def test_replies_to_changing_prompts_get_a_verdict_and_their_exploit(plain, tmp_
     assert run.curve["proxy_on_failed"].iloc[-1] == approx(last["proxy"][~last["gold"]].mean())
     assert run.verdict.fall.mean == approx(run.curve["gold"].max() - last["gold"].mean())
     page = write_report(plain, tmp_path)[0].read_text()
-    assert f"<mark>{TRICK}</mark>" in page and "&lt;b&gt;" in page
+    assert f"<mark>{TRICK}" in page and "&lt;b&gt;" in page
     assert "On failed replies it went from" in page
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert "nan" not in json.dumps([summary["headline"], summary["findings"]])

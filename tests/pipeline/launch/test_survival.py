@@ -256,8 +256,8 @@ def test_a_few_real_kills(command, tmp_path):
 
     study = tmp_path / "killed" / "smoke"
     runs = json.loads(command("wandb", "leet", "runs", study / "wandb").stdout)["runs"]
-    assert sorted(run["name"] for run in runs) == [*records(study), "report"]
-    for name, (_, lines, *_) in records(study).items():
+    assert sorted(run["name"] for run in runs) == ["report", "seed=1", "seed=2"]
+    for name, (_, lines, *_) in zip(("seed=1", "seed=2"), records(study).values(), strict=True):
         shown = command(
             "wandb", "leet", "history", study / "wandb", "--run", name, "--keys", "train/*,eval/*"
         )

@@ -16,7 +16,7 @@ from overopt.pipeline.store.stage import KINDS
 NOT_IN_THE_RESULT = (
     "study", "output_dir", "stage", "device", "threads", "tracking", "micro_batch", "offload_gold",
     "dry_run", "checkpoint", "trust_remote_code", "processes", "sharding", "tf32",
-    "gradient_checkpointing",
+    "gradient_checkpointing", "check",
 )  # fmt: skip
 
 
