@@ -74,9 +74,10 @@ def ready_made(config: Config, role: str) -> Asset | None:
     """The role's classifier, found and tried, outside any study. None for a function or a judge."""
     if not (own := getattr(config, role)).is_model:
         return None
-    from overopt.pipeline.models import checks, loading
+    from overopt.pipeline.models import allocator, checks, loading
 
     loading.quieten()
+    allocator.reuse_freed_memory()
     asset = locate(f"{role}.name", str(own.name), own.revision, "model", config.trust_remote_code)
     checks.check_files(asset, config, role)
     checks.try_out(asset, config, role, loading.choose_device(config.device))
