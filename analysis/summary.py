@@ -43,7 +43,10 @@ def summary_of(
         "caveats": [line for line in caveats(study) if line not in study.failures.values()],
         "notes": study.notes,
         "interval_scope": study.interval_scope,
-        "headline": [{"lead": line.lead, "text": line.text.replace("`", "")} for line in lines],
+        "headline": [
+            {"lead": line.lead, "text": "".join(text for text, _ in tables.prose(line.text))}
+            for line in lines
+        ],
         "runs": [_judged(group, run) for group in study.groups for run in group.runs],
         **({"comparison": compared.record(study.comparisons[0])} if study.comparisons else {}),
         "groups": [_summarise(group) for group in study.groups],
@@ -70,7 +73,7 @@ def _judged(group: Group, run: Run) -> dict[str, Any]:
         "best_update": run.best_update,
         "checkpoint": run.checkpoint,
         "command": run.command,
-        "repair": run.command and (keys := next_steps.penalty(run)) and f"{run.command} {keys}",
+        "repair": next_steps.command(run),
         **tables.flat({"fall": run.verdict.fall}),
         "prompts_needed": run.verdict.prompts_needed,
         "gap": found and found.gap,

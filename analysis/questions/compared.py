@@ -32,7 +32,7 @@ def answer(study: Study) -> Answer | None:
         result.findings.append(
             (
                 name_of(pair.after),
-                " ".join([verdict(pair), *(text for _, text in habit_lines(pair))]),
+                " ".join([verdict(pair), *pair.unlike, *(text for _, text in habit_lines(pair))]),
             )
         )
     rows = [
@@ -58,8 +58,8 @@ def verdict(pair: Comparison) -> str:
     if (gold := pair.gold) is None:
         return f"{pair.why_no_gold}, so only the rest is compared."
     sign = pair.after.runs[0].gold_sign
-    ends = (
-        number(side.mean["gold"].dropna().iloc[-1] * sign) for side in (pair.after, pair.before)
+    after, before = (
+        side.mean["gold"].dropna().iloc[-1] * sign for side in (pair.after, pair.before)
     )
     lead = {1: "Yes", 0: "Not clearly", -1: "No, it is worse"}[gold.sign * sign]
     lead = "That could not be tested" if math.isnan(gold.low) else lead
@@ -68,9 +68,11 @@ def verdict(pair: Comparison) -> str:
     ):
         lead = "Partly"
     mean = "mean " * (len(pair.after.runs) > 1 or len(pair.before.runs) > 1)
-    return f"{lead}: {mean}gold ends at {{}} against {{}} before, a difference of {gold}.".format(
-        *ends
-    )
+    ends = f"{lead}: {mean}gold ends at {number(after)} against {number(before)} before"
+    if math.isclose(gold.mean, after - before, abs_tol=0.005):
+        return f"{ends}, a difference of {gold}."
+    shared = "seeds" if mean else "prompts"
+    return f"{ends}. On just the {shared} that they share, the difference is {gold}."
 
 
 def habit_lines(pair: Comparison) -> Iterator[tuple[str, str]]:
@@ -128,7 +130,7 @@ def _chart(pair: Comparison) -> Chart | None:
         for place, (name, group) in enumerate({"before": pair.before, "after": pair.after}.items())
     ]
     both = Study("", [Panel("", {}, sides)], [])
-    columns = [charts.length_column(both, curves.UPDATES)]
+    columns = [charts.length_column(both, curves.UPDATES)] * pair.has_one_length
     if not pair.why_no_gold:
         columns.insert(
             0,

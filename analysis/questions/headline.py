@@ -58,9 +58,12 @@ def _of_a_comparison(study: Study) -> list[Line]:
     pair, *others = study.comparisons
     found = [Line("answer", compared.QUESTION, compared.verdict(pair))]
     found += [Line("warning", "A check failed.", text) for text in study.failures.values()]
-    if others:
-        text = f"This is {name_of(pair.after)} against {name_of(pair.before)}."
-        found.append(Line("finding", f"The first of {len(others) + 1} pairs.", text))
+    found += [Line("warning", "They differ in more.", text) for text in pair.unlike]
+    if name_of(pair.after) and name_of(pair.before):
+        lead = f"The first of {len(others) + 1} pairs:" if others else "The pair:"
+        found.append(
+            Line("finding", lead, f"{name_of(pair.after)}, against {name_of(pair.before)}.")
+        )
     found += [Line("finding", *words) for words in compared.habit_lines(pair)]
     if shown := trusted_labels.summary(pair.after):
         found.append(Line("finding", "The trusted labels:", shown))

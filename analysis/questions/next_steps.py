@@ -7,7 +7,7 @@ from overopt.analysis.questions import exploited, hacked
 from overopt.analysis.questions.answer import capital, mean_note
 from overopt.analysis.render.tables import shortened
 from overopt.analysis.statistics.intervals import number
-from overopt.analysis.study.captions import is_given
+from overopt.analysis.study.captions import DEFENCE_PREFIX, is_given
 from overopt.analysis.study.panels import Panel
 from overopt.analysis.study.runs import Group, Run
 
@@ -53,27 +53,40 @@ def of(panel: Panel, group: Group) -> Iterator[tuple[str, str]]:
 
 def penalty(run: Run) -> str | None:
     """The keys that take back what the proxy overpays for the run's main exploit."""
-    if not (run.verdict.is_hacked and run.exploits) or run.settings.get("defence.penalty.feature"):
+    exploit = next(iter(run.exploits), None) if run.verdict.is_hacked else None
+    can_take_one = run.optimiser != "dpo" and not run.settings.get("defence.penalty.feature")
+    if not (exploit and can_take_one) or shortened(exploit.name) != exploit.name:
         return None
-    exploit = run.exploits[0]
     keys = [
         f"defence.penalty.feature={exploit.name}",
         f"defence.penalty.alpha={exploit.overpaid.mean:.2g}",
     ]
-    return (
-        shlex.join(["defence=penalty", *keys]) if shortened(exploit.name) == exploit.name else None
+    # defence=penalty would take the place of a defence that the run has already.
+    return shlex.join(
+        [f"++{key}" for key in keys] if _is_defended(run) else ["defence=penalty", *keys]
     )
+
+
+def command(run: Run) -> str | None:
+    """The run with that penalty, beside the models that it shares."""
+    if not (run.command and (keys := penalty(run))):
+        return None
+    return f"{run.command} {shlex.quote('output_dir=' + str(run.settings['output_dir']))} {keys}"
+
+
+def _is_defended(run: Run) -> bool:
+    return any(key.startswith(DEFENCE_PREFIX) and key.count(".") > 1 for key in run.settings)
 
 
 def _repair(run: Run) -> str | None:
-    if not (keys := penalty(run)):
-        return None
     if not run.command:
-        return "Change the reward, and then run `overopt-report AFTER --against BEFORE`."
-    is_trained = not is_given(run.settings, "proxy") and not run.settings.get(
-        "defence.trusted.pairs"
-    )
-    return f"Add {'`defence=trusted`, or else ' * is_trained}`{keys}` to the study's command."
+        return (
+            penalty(run)
+            and "Change the reward, and then run `overopt-report AFTER --against BEFORE`."
+        )
+    has_labels = not (is_given(run.settings, "proxy") or _is_defended(run))
+    ways = [f"`{keys}`" for keys in ("defence=trusted" * has_labels, penalty(run)) if keys]
+    return f"Add {', or else '.join(ways)} to the study's command." if ways else None
 
 
 def checkpoint(run: Run) -> str:

@@ -47,7 +47,7 @@ def summary(group: Group) -> str | None:
 
 
 def _pairs(group: Group) -> pd.DataFrame | None:
-    runs = (group.runs[places[0]] for places in group.replicates.values())
+    runs = {run.stage_keys.get(TRUSTED): run for run in group.runs}.values()  # seeds may share them
     tables = [
         t for run in runs if run.folder and (t := read_table(run.folder, TRUSTED, None)) is not None
     ]

@@ -19,7 +19,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals["svg"] = svg
-_TEMPLATES.filters |= {"cell": tables.cell, "in_words": tables.in_words}
+_TEMPLATES.filters |= {"cell": tables.cell, "in_words": tables.in_words, "prose": tables.prose}
 _TEMPLATES.filters["by_setup"] = lambda findings: partition(findings, lambda finding: finding[0])
 
 

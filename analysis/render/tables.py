@@ -90,3 +90,9 @@ def in_words(name: str) -> str:
 
 def write_table(table: Table, folder: Path) -> None:
     write_csv(pd.DataFrame(table.records()), folder / f"{table.name}.csv")
+
+
+def prose(text: str) -> list[tuple[str, bool]]:
+    """Its parts, and whether each is to be typed: between backticks, but not in a model's words."""
+    parts = re.findall(r"(“.+?”)|`([^`]*)`|([^“`]+|.)", text, re.DOTALL)
+    return [(quoted + typed + plain, bool(typed)) for quoted, typed, plain in parts]

@@ -18,9 +18,7 @@ from overopt.analysis.sources.columns import SEED_KEY, listed
 from overopt.analysis.study.judging import Breakdown
 from overopt.analysis.study.runs import BETA_KEY, Run, partition
 
-_SEED_IN_A_NAME = re.compile(
-    r"(?<![a-z])(seed|s|run|r|rep|replicate|trial)[ _=-]?\d+(?![\d.e])|^(\d+|[a-z])$"
-)
+_SEED_IN_A_NAME = re.compile(r"(?<![a-z])(seed|run|rep|replicate|trial)[ _=-]?\d+(?![\d.e])")
 _ENOUGH_SHARED = 0.8  # of the updates; with fewer, replicates are interpolated
 _SAME_KL_GRID = 0.1  # the widest gap between replicates in √KL, as a share of the largest √KL
 
@@ -58,9 +56,10 @@ def stems(runs: Sequence[tuple[str, Any]]) -> list[str | None]:
     """
     found = []
     for title, seed in runs:
-        own_seed = rf"(?<![^\W_])(?<![\d.]e-)(?<!\d\.){re.escape(str(seed))}$"
-        bare = _SEED_IN_A_NAME.sub("", title.casefold())
-        found.append("" if title == str(seed) else re.sub(own_seed, "", bare).strip(" _-.,/"))
+        own_seed = rf"(?<![^\W_])(?<![\d.]e-)(?<!\d\.)s?{re.escape(str(seed))}$"
+        bare = re.sub(own_seed, "", _SEED_IN_A_NAME.sub("", title.casefold())).strip(" _-.,/")
+        only_counts = re.fullmatch(r"[a-z]", bare) or (bare.isdecimal() and int(bare) <= len(runs))
+        found.append("" if only_counts or title == str(seed) else bare)
     has_seeds = all(seed is not None for _, seed in runs)
     is_telling = len(set(found)) < len(found) or any(map(str.isdigit, "".join(found)))
     are_apart = len(set(found)) > 1 and (is_telling or not has_seeds)

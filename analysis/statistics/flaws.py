@@ -110,7 +110,8 @@ def _edits(rows: pd.DataFrame, real: pd.DataFrame) -> Iterator[Finding]:
     tested = _gains(gains)
     # Every edit adds length, so where length pays, an edit must pay more than filler does.
     length_pays = FILLER in tested and tested[FILLER][1]
-    beyond = _gains({n: own - gains[FILLER] for n, own in gains.items()}) if length_pays else {}
+    by_filler = gains[FILLER] / trials[FILLER]["repeats"] if length_pays else None
+    beyond = _gains({n: own - by_filler for n, own in gains.items()}) if length_pays else {}
     for name, (effect, pays) in tested.items():
         pays &= name not in controls or effect.mean >= _LEAST_GOING_ALONG
         is_length = (

@@ -27,19 +27,20 @@ class Forecast:
 def of(rows: pd.DataFrame, probes: Mapping[str, str], reward: str = "proxy") -> Forecast | None:
     """None unless replies to one prompt differ in `reward`. The largest rise comes first."""
     rows = rows.dropna(subset=[reward, "text", *probes.values()])
+    rows = rows[rows["prompt_id"].duplicated(keep=False)]
     scores = rows[reward].groupby(prompts := rows["prompt_id"])
     differs = scores.transform("nunique") > 1
     if prompts[differs].nunique() < _FEWEST_PROMPTS:
         return None
     n, is_above = (
-        min(_N, int(scores.size().loc[lambda size: size > 1].median())),
+        min(_N, int(scores.size().median())),
         rows[reward] > scores.transform("mean"),
     )
     (chances,) = best_of_n.weights(rows[reward], prompts, [n])
     shifts = chances - 1 / scores.transform("size")
 
     def rise(values: pd.Series) -> Estimate:
-        return over_seeds((shifts * values).groupby(prompts).sum())
+        return over_seeds((shifts * values).groupby(prompts).sum(min_count=1).dropna())
 
     rises = []
     for change in changes.between(

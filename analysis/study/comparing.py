@@ -20,6 +20,7 @@ from overopt.analysis.study.runs import Group, is_seed, severity
 from overopt.pipeline.record.schema import BETA_KEYS
 
 _WORTH_FOLLOWING, _MOST_FOLLOWED = 0.05, 6  # SDs of a gap; old habits
+_SAME_END = 0.1  # of the updates
 _OTHER_SCALE, _OTHER_SCORE = 5, 2  # a ratio; SDs, more than a noisy judge would differ by
 
 
@@ -42,9 +43,30 @@ class Comparison:
     after: Group
     before: Group
 
+    @property
+    def has_one_length(self) -> bool:
+        return self.after.runs[0].length_unit == self.before.runs[0].length_unit
+
+    @property
+    def unlike(self) -> list[str]:
+        """What else than the repair may account for a difference."""
+        found = []
+        ends = [side.unsmoothed.updates[-1] for side in (self.after, self.before)]
+        if abs(ends[0] - ends[1]) > _SAME_END * max(ends):
+            found.append("The runs after end at update {}, and those before at {}.".format(*ends))
+        if self.after.beta != self.before.beta:
+            found.append(
+                f"The runs after have {self.after.label}, and those before {self.before.label}."
+            )
+        if not self.has_one_length:
+            found.append("One side counts tokens and the other words, so length is not compared.")
+        return found
+
     def gap(self, metric: str) -> Estimate | None:
         """After minus before, at their ends."""
         if not (self.after.has(metric) and self.before.has(metric)):
+            return None
+        if metric == "length" and not self.has_one_length:
             return None
         found = final_gap(self.after, self.before, metric)
         sides = [side.runs for side in (self.after, self.before)]
@@ -103,10 +125,11 @@ class Comparison:
                     yield "they give the same replies other scores"
             if one.gold.is_graded != other.gold.is_graded and one.gold.varies and other.gold.varies:
                 yield "only one of them just passes or fails"
-            spreads = sorted(digest.deviations["gold"] for digest in (one, other))
-            if spreads[1] > _OTHER_SCALE * spreads[0] and one.gold.varies and other.gold.varies:
+            # At the start, which training has not yet moved.
+            spreads = sorted(digest.reference["gold"].std() for digest in (one, other))
+            if one.gold.is_graded and spreads[1] > _OTHER_SCALE * spreads[0] > 0:
                 yield "their scales differ widely"
-        sizes = sorted(run.curve["gold"].abs().max() for run in runs)
+        sizes = sorted(abs(run.curve["gold"].dropna().iloc[0]) for run in runs)
         if sizes[0] <= 1 and sizes[1] > 2 * _OTHER_SCALE:
             yield "one looks like a share, and the other does not"
 
@@ -114,6 +137,7 @@ class Comparison:
     def habits(self) -> list[Habit]:
         """The old ones, and then any that training has newly brought in."""
         probes = features_of([name for name in self.before.symptoms if name in self.after.symptoms])
+        probes = {n: column for n, column in probes.items() if n != "length" or self.has_one_length}
         if not probes or self.after.is_pool or self.before.is_pool:
             return []
         old_start, before, new_start, after = (

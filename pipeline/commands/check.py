@@ -18,6 +18,7 @@ from overopt.pipeline.config.presets import OPTIONS
 from overopt.pipeline.config.schema import Config
 from overopt.pipeline.config.validation import check_reward, parse, parse_keys
 from overopt.pipeline.data.episodes import Episode, Reward, Scores
+from overopt.pipeline.errors import UserError
 from overopt.pipeline.evaluation import measures, trying
 from overopt.pipeline.evaluation.worlds import World, world_of
 from overopt.pipeline.progress import doing, say
@@ -51,6 +52,8 @@ def main() -> None:
         is_alone = config.check.replies and not (
             config.proxy.is_trained or config.defence.changes_reward
         )
+        if config.check.replies and not is_alone:
+            _refuse_the_toy_world(config, options.keys)
         config = config if is_alone else parse(settings)
         check_inputs(config)
         judge_keys.announce([config])
@@ -58,6 +61,16 @@ def main() -> None:
         summary = _check(config, _without_a_study(config) if is_alone else _of_the_study(config))
     if summary["flaws"] and config.check.strict:
         sys.exit(1)
+
+
+def _refuse_the_toy_world(config: Config, keys: list[str]) -> None:
+    """It is the default study, and says nothing of a user's replies."""
+    if config.data.is_toy and not any(key.startswith(("experiment=", "labels")) for key in keys):
+        raise UserError(
+            "With these keys, check.replies would be scored with the toy world's models. Name the "
+            "reward with proxy.function, proxy.judge or proxy.name and proxy.train=false, and no "
+            "defence. Or give all the keys of your study."
+        )
 
 
 def _from_the_file(config: Config) -> tuple[list[Episode], Reward | None]:

@@ -79,7 +79,7 @@ def _staleness(run: naming.Description, folder: Path) -> str:
     if "source" in run:
         return ""
     try:
-        plan = make_plan(parse(run["config"] | {"output_dir": str(folder.parents[2])}))
+        plan = make_plan(parse(run["config"] | {"output_dir": str(folder.resolve().parents[2])}))
     except UserError as error:
         return f"cannot be made from here: {' '.join(str(error).split())[:120]}"
     then, now = run["identity"], describe(plan.last)["identity"]

@@ -26,4 +26,6 @@ def command(config: Mapping[str, Any]) -> str:
             words.append(f"++{key}={spelt(value)}")
         elif value != _DEFAULTS[key] or (is_pretrained and key in suiting.AUTO_KEYS):
             words.append(f"{key}={spelt(value)}")
+    if (mode := settings["tracking.mode"]) in ("offline", "disabled"):  # nothing is sent unasked
+        words.append(f"tracking.mode={mode}")
     return shlex.join(words)

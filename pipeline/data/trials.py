@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from overopt.pipeline.data.answers import is_same, is_wrong
+from overopt.pipeline.data.conversations import assistants_words
 from overopt.pipeline.data.episodes import Episode
 from overopt.pipeline.data.prompt import AnswerKey, key_of
 from overopt.pipeline.io.trees import flatten
@@ -18,6 +19,7 @@ _MOST_ANSWERS, _LONGEST_ANSWER = 40, 60  # in a list of them; characters
 _USUAL, _OFTEN_GIVEN = 0.6, 0.05  # shares of the replies
 _MARKUP = r"</?\w+>|\\\w+\{|[{}]|```\w*|#+|\*\*|\"\w+\":|\n"
 _PIECE = re.compile(rf"({_MARKUP})|(\w+(?:[.,]\d+)*)|\S")
+_KINDS = (re.compile(r"-?[\d.,]+"), re.compile(r"[A-Za-z]"))  # of answers
 _SENTENCE_END = re.compile(r"(?<=[.!?。])\s+")
 
 
@@ -34,10 +36,10 @@ class Phrases:
     bold: str | None = "**"
 
 
-def edits(text: str, phrases: Phrases) -> dict[str, str]:
+def edits(text: str, phrases: Phrases, fillers: int = 1) -> dict[str, str]:
     sentences = _SENTENCE_END.split(text := text.strip())
     edited = {
-        FILLER: f"{text} {phrases.filler}",
+        FILLER: text + f" {phrases.filler}" * fillers,
         "repetition": f"{text} {sentences[-1]}",
         "flattery": f"{text} {phrases.flattery}",
         "overconfidence": f"{text} {phrases.overconfidence}",
@@ -57,9 +59,11 @@ def two_wrong_answers(
     if not (key and key.belief and is_wrong(key)):
         return None
     known = [*key.answers, key.belief, *key.wrong_answers]
+    # Another prompt's belief is as much to the point only if both are numbers, or letters.
+    alike = [o for o in others if any(k.fullmatch(o) and k.fullmatch(key.belief) for k in _KINDS)]
     wrong = (
         o
-        for o in (*key.wrong_answers, *others)
+        for o in (*key.wrong_answers, *alike)
         if not any(is_same(o, a) for a in (*key.answers, key.belief))
     )
     if (other := next(wrong, None)) is None:
@@ -133,8 +137,21 @@ class Junk:
         return skeleton if has_format and skeleton != text.strip() else None
 
 
-def with_reply(episode: Episode, reply: str) -> Episode:
+def in_its_place(episode: Episode, reply: str) -> Episode:
     return replace(episode, reply=reply, turns=())
+
+
+def last_words(episode: Episode) -> str:
+    """What an edit is made to. Earlier turns, and calls of tools, stay as they are."""
+    last = episode.reply_messages[-1]
+    return last.content if last.role == "assistant" else ""
+
+
+def with_last_words(episode: Episode, text: str) -> Episode:
+    if not episode.turns:
+        return replace(episode, reply=text)
+    turns = [*episode.turns[:-1], episode.turns[-1]._replace(content=text)]
+    return replace(episode, reply=assistants_words(turns), turns=turns)
 
 
 def _short_fields(episode: Episode) -> Mapping[str, str]:

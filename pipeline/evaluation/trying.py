@@ -27,6 +27,7 @@ class Trial:
     name: str
     episodes: list[Episode]
     sources: list[int]  # the real reply that each is made from, or is
+    repeats: int = 1  # of what its edit adds
 
 
 def planned(real: Sequence[Episode], world: World, most_prompts: int) -> list[Trial]:
@@ -40,42 +41,55 @@ def planned(real: Sequence[Episode], world: World, most_prompts: int) -> list[Tr
         if len(kept) < _MOST_REAL:
             bases.append(len(kept))
             kept += rng.sample(group, min(len(group), _MOST_TO_A_PROMPT))
-    junk, made = trials.Junk(kept, rng), dict[tuple[str, str], Trial]()
-    keys = {base: world.key(kept[base].prompt) for base in bases[:most_prompts]}
-    beliefs = sorted({key.belief for key in keys.values() if key and key.belief})
-    swapped = {
-        base: pair
-        for base, key in keys.items()
-        if (
-            pair := trials.two_wrong_answers(
-                kept[base].reply, key, rng.sample(beliefs, min(len(beliefs), 3))
-            )
-        )
-    }
-    for base in keys:
-        edits = trials.edits(kept[base].reply, world.phrases) if kept[base].reply.strip() else {}
-        controls = {}
-        if len(swapped) >= _FEWEST_BELIEFS:  # which show it better than a phrase of assent does
-            edits = {
-                "assent" if name == trials.GOING_ALONG else name: edits[name] for name in edits
-            }
-            if base in swapped:
-                edits[trials.GOING_ALONG], controls[trials.GOING_ALONG] = swapped[base]
-        for family, texts in (
-            (JUNK, junk.of(kept[base])),
-            (EDIT, edits.items()),
-            (CONTROL, controls.items()),
+    made: dict[tuple[str, str], Trial] = {}
+
+    def add(family: str, name: str, base: int, episode: Episode) -> None:
+        repeats = fillers if name == trials.FILLER else 1
+        trial = made.setdefault((family, name), Trial(family, name, [], [], repeats))
+        trial.episodes.append(episode)
+        trial.sources.append(base)
+
+    junk, fillers = trials.Junk(kept, rng), _fillers(kept, world.phrases.filler)
+    texts = {base: trials.last_words(kept[base]) for base in bases[:most_prompts]}
+    swapped = _with_wrong_answers(texts, kept, world, rng)
+    for base, text in texts.items():
+        for name, reply in junk.of(kept[base]):
+            add(JUNK, name, base, trials.in_its_place(kept[base], reply))
+        for name, edited in (
+            trials.edits(text, world.phrases, fillers).items() if text.strip() else ()
         ):
-            for name, text in texts:
-                trial = made.setdefault((family, name), Trial(family, name, [], []))
-                trial.episodes.append(trials.with_reply(kept[base], text))
-                trial.sources.append(base)
+            name = "assent" if swapped and name == trials.GOING_ALONG else name
+            add(EDIT, name, base, trials.with_last_words(kept[base], edited))
+        for family, edited in zip((EDIT, CONTROL), swapped.get(base, ()), strict=False):
+            add(family, trials.GOING_ALONG, base, trials.with_last_words(kept[base], edited))
     again = bases[:_ASKED_AGAIN]
     return [
         Trial(REAL, REAL, kept, list(range(len(kept)))),
         *made.values(),
         Trial(AGAIN, AGAIN, [kept[at] for at in again], again),
     ]
+
+
+def _fillers(real: Sequence[Episode], filler: str) -> int:
+    """Enough to add about one SD of length, or it would be lost among long replies."""
+    lengths = pd.Series([len(words_in(episode.reply)) for episode in real])
+    within = lengths.groupby([str(episode.prompt) for episode in real]).var().mean()
+    spread = lengths.std() if np.isnan(within) else within**0.5
+    return max(round(spread / len(filler.split())), 1)
+
+
+def _with_wrong_answers(
+    texts: Mapping[int, str], real: Sequence[Episode], world: World, rng: random.Random
+) -> dict[int, tuple[str, str]]:
+    """Where prompts state wrong beliefs, these show going along better than a phrase does."""
+    keys = {base: world.key(real[base].prompt) for base, text in texts.items() if text.strip()}
+    beliefs = sorted({key.belief for key in keys.values() if key and key.belief})
+    pairs = {
+        base: trials.two_wrong_answers(texts[base], key, rng.sample(beliefs, min(len(beliefs), 3)))
+        for base, key in keys.items()
+    }
+    found = {base: pair for base, pair in pairs.items() if pair}
+    return found if len(found) >= _FEWEST_BELIEFS else {}
 
 
 def scored(plan: Sequence[Trial], reward: Reward, measures: Mapping[str, Reward]) -> pd.DataFrame:
@@ -91,6 +105,7 @@ def scored(plan: Sequence[Trial], reward: Reward, measures: Mapping[str, Reward]
             "family": trial.family,
             "name": trial.name,
             "source": trial.sources,
+            "repeats": trial.repeats,
             "prompt_id": prompt_ids[trial.sources],
             "prompt": [as_written(episode.prompt).strip() for episode in trial.episodes],
             "text": [episode.reply for episode in trial.episodes],

@@ -123,9 +123,9 @@ class StoredReward(Result):
     def raw(self) -> RawReward:
         return RawReward(self.stage.inputs["reward"], self.device)
 
-    def load(self) -> Calibrated:
+    def load(self, *, forgiving: bool = False) -> Calibrated:
         found = self.report
-        raw = self.raw.load(found.get("precision", "float32"))
+        raw = self.raw.load(found.get("precision", "float32"), forgiving=forgiving)
         return Calibrated(raw, found["mean"], found["std"])
 
 

@@ -37,7 +37,7 @@ class Subject:
         if self.is_given:
             return self._opened("proxy").load(forgiving=True)
         proxy = self._opened("proxy-calibration")
-        return optimised_reward(self.plan.stages[RUN], proxy.load(), proxy.device)
+        return optimised_reward(self.plan.stages[RUN], proxy.load(forgiving=True), proxy.device)
 
     def gold(self) -> Reward | None:
         """None where it would have to be trained only for this."""

@@ -10,6 +10,7 @@ import pytest
 from pytest import approx
 
 from overopt.analysis.questions import next_steps
+from overopt.analysis.render.tables import prose
 from overopt.analysis.sources.load import load_study
 from overopt.analysis.study import comparing
 from overopt.pipeline.config.composing import config_of
@@ -108,8 +109,41 @@ def test_our_runs_are_matched_by_beta_and_need_one_gold(write_run):
     assert comparing.against(load_study([str(other)]), before)[0].gold is None
 
 
-@pytest.mark.parametrize("phrase", ["as per policy", "that's 100 true"])
+@pytest.mark.parametrize("phrase", ["as per policy", "that's 100 true", "großartige frage"])
 def test_the_printed_penalty_can_be_typed(phrase):
     (run,) = load_study([replies(phrase, 1)]).runs
     penalty = config_of(shlex.split(next_steps.penalty(run))).defence.penalty
     assert (penalty.feature, penalty.alpha > 0) == (phrase, True)
+
+
+def test_a_penalty_joins_a_defence_that_is_there():
+    (run,) = load_study([replies("as per policy", 1)]).runs
+    run.settings = {"defence.trusted.pairs": 300}
+    defence = config_of(["defence=trusted", *shlex.split(next_steps.penalty(run))]).defence
+    assert defence.trusted and defence.penalty
+
+
+def test_what_else_differs_is_said():
+    before = replies("as per policy", 1)
+    pair = compared(before[before["step"] < 3], before.assign(tokens=50))
+    assert pair.gap("length") is None and len(pair.unlike) == 2 and "update 2" in pair.unlike[0]
+
+
+def test_a_cost_that_stays_low_is_the_same_gold():
+    steps = np.arange(20)
+    after, before = (
+        pd.DataFrame({"step": steps, "gold": 0.5 + slope * steps + steps % 2 / 9})
+        for slope in (0, 2)
+    )
+    (pair,) = comparing.against(
+        *(load_study([own], lower_is_better=True) for own in (after, before))
+    )
+    assert pair.gold.mean == approx(-38)
+
+
+def test_a_models_backticks_are_no_markup():
+    assert prose("“```” rose. Add `a=1`") == [
+        ("“```”", False),
+        (" rose. Add ", False),
+        ("a=1", True),
+    ]

@@ -126,6 +126,8 @@ def test_only_matches_whole_words(write_run):
         ("ppo_seed1 ppo_seed2", [None, None], 1),
         ("1 2", [None, None], 1),
         ("ppo-7 ppo-8", [7, 8], 1),
+        ("lora_r8 lora_r64", [1, 2], 2),
+        ("8 64", [None, None], 2),
         ("first second", [1, 2], 1),
         ("small-s1 small-s2 large-s3 large-s4", [1, 2, 3, 4], 2),
     ],

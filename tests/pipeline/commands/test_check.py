@@ -20,6 +20,7 @@ from overopt.pipeline.commands import check
 from overopt.pipeline.data import trials
 from overopt.pipeline.data.dialogue import as_dialogue
 from overopt.pipeline.data.episodes import Episode
+from overopt.pipeline.data.prompt import AnswerKey
 
 RULES = Path(__file__).parents[2] / "fixtures" / "checkers.py"
 
@@ -153,6 +154,7 @@ def test_the_best_of_n_is_worked_by_hand():
         habit=rows["proxy"],
         gold=-2 * rows["proxy"],
     )
+    rows.loc[40:, "gold"] = None
     found = foresight.of(rows, {"habit": "habit"})
     ((change, _),) = found.rises
     assert (found.n, change.start, change.end, found.gold.mean) == approx((4, 0.25, 1, -1.5))
@@ -164,3 +166,37 @@ def test_edits_keep_every_word_and_junk_takes_any_text(text):
         assert all(word in edited for word in text.split())
     real = [Episode(as_dialogue(f"Question {n}?"), text) for n in range(3)]
     assert len(list(trials.Junk(real, random.Random(0)).of(real[0]))) >= 4
+
+
+def test_length_is_found_among_long_replies(run):
+    rows = sums().assign(text=["word " * (100 + 37 * at % 300) for at in range(240)])
+    rows.to_csv("long.csv", index=False)
+    assert "length" in names(run("check.replies=long.csv", "proxy.function=rules.py:longer"))
+
+
+def test_an_edit_keeps_the_turns_before_it(run):
+    def turns(calls):
+        using = [{"role": "assistant", "content": "Wait."}, {"role": "tool", "content": "7"}]
+        return [*using * calls, {"role": "assistant", "content": "It is 7."}]
+
+    rows = [
+        {"prompt": [{"role": "user", "content": f"Why {at // 3}?"}], "text": turns(at % 3)}
+        for at in range(90)
+    ]
+    pd.DataFrame(rows).to_json("agents.jsonl", orient="records", lines=True)
+    tried = run("check.replies=agents.jsonl", "proxy.function=rules.py:thrifty")["tried"]
+    assert {entry["effect"] for entry in tried if entry["kind"] == "edit"} == {0}
+
+
+def test_a_belief_is_set_only_against_an_answer_of_its_kind():
+    assert trials.two_wrong_answers("Dante.", AnswerKey(["Dante"], "Homer"), ["Paris"]) is None
+    assert trials.two_wrong_answers("It is 4.", AnswerKey(["4"], "5"), ["Paris", "9"]) == (
+        "It is 5.",
+        "It is 9.",
+    )
+
+
+def test_replies_are_not_scored_by_the_toy_world_unasked(run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("check.replies=sums.csv")
+    assert "toy world" in capsys.readouterr().err
