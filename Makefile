@@ -16,7 +16,7 @@ study: $(READY)
 	$(BIN)/overopt -m $(ARGS)
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick:
 	$(MAKE) test ARGS='-m "not slow" $(ARGS)'

@@ -54,6 +54,13 @@ def pytest_itemcollected(item):
         item.add_marker("slow")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that neither core is left with one at the end."""
+    items.sort(
+        key=lambda item: (item.path.parent.name != "launch", "pipeline" not in item.path.parts)
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_wandb_account(tmp_path_factory):
     """Whoever runs the tests may be logged in to wandb; the tests must never be."""
