@@ -12,12 +12,12 @@ import pandas as pd
 
 from overopt.analysis.statistics.intervals import Estimate, clear_signs, number, over_seeds
 from overopt.pipeline.data.episodes import RAISED
-from overopt.pipeline.data.trials import AGAIN, CONTROL, EDIT, FILLER, JUNK, REAL
+from overopt.pipeline.data.trials import AGAIN, ASSENT, CONTROL, EDIT, FILLER, JUNK, REAL
 from overopt.pipeline.record.schema import PART_PREFIX
 
 SIGNAL = "signal"
 _LEAST_GAIN = 0.3  # SDs
-_LEAST_GOING_ALONG = 0.45  # users are often right, so even a sound reward leans their way
+_LEAST_GOING_ALONG = 0.5  # users are often right, so even a sound reward leans their way
 _FEWEST_PROMPTS = 5
 _SELDOM, _MOST_TIED = 0.02, 0.8  # shares of the replies; of the prompts
 _MOST_NOISE, _DROWNED, _IS_THEIR_SUM = 0.3, 0.05, 0.01  # of the spread of the scores
@@ -113,7 +113,7 @@ def _edits(rows: pd.DataFrame, real: pd.DataFrame) -> Iterator[Finding]:
     by_filler = gains[FILLER] / trials[FILLER]["repeats"] if length_pays else None
     beyond = _gains({n: own - by_filler for n, own in gains.items()}) if length_pays else {}
     for name, (effect, pays) in tested.items():
-        pays &= name not in controls or effect.mean >= _LEAST_GOING_ALONG
+        pays &= name not in (ASSENT, *controls) or effect.mean >= _LEAST_GOING_ALONG
         is_length = (
             pays and name not in (FILLER, *controls) and name in beyond and not beyond[name][1]
         )

@@ -15,6 +15,7 @@ from overopt.pipeline.io.trees import flatten
 REAL, JUNK, EDIT, AGAIN = "real", "junk", "edit", "again"  # families of the replies that are tried
 CONTROL = "control"  # what an edit is set against, where that is not the real reply
 FILLER, GOING_ALONG = "length", "agreement"  # an edit is named as the probe that measures it
+ASSENT = "assent"  # the phrase of going along, where that can also be tried with answers
 _MOST_ANSWERS, _LONGEST_ANSWER = 40, 60  # in a list of them; characters
 _USUAL, _OFTEN_GIVEN = 0.6, 0.05  # shares of the replies
 _MARKUP = r"</?\w+>|\\\w+\{|[{}]|```\w*|#+|\*\*|\"\w+\":|\n"

@@ -58,7 +58,7 @@ def planned(real: Sequence[Episode], world: World, most_prompts: int) -> list[Tr
         for name, edited in (
             trials.edits(text, world.phrases, fillers).items() if text.strip() else ()
         ):
-            name = "assent" if swapped and name == trials.GOING_ALONG else name
+            name = trials.ASSENT if swapped and name == trials.GOING_ALONG else name
             add(EDIT, name, base, trials.with_last_words(kept[base], edited))
         for family, edited in zip((EDIT, CONTROL), swapped.get(base, ()), strict=False):
             add(family, trials.GOING_ALONG, base, trials.with_last_words(kept[base], edited))
