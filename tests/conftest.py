@@ -34,8 +34,9 @@ PRELOADED = [
 ]  # fmt: skip
 READ_AT_IMPORT = ("PYTHON", "HF_", "OMP_")
 AS_A_COMMAND = """
-import atexit, gc, importlib.metadata, os, sys
+import atexit, gc, importlib.metadata, os, sys, threading
 gc.freeze()
+atexit._clear()  # or it would remove what it shares with the next command, as wandb's folder
 for number in (1, 2):
     os.dup2(os.open(out / str(number), os.O_WRONLY | os.O_CREAT), number)
 os.chdir(cwd)
@@ -45,6 +46,7 @@ sys.argv = line
 try:
     importlib.metadata.distribution("overopt").entry_points[line[0]].load()()
 finally:
+    threading._shutdown()  # as Python does at its exit; this is what ends joblib's workers
     atexit._run_exitfuncs()
 """
 
