@@ -11,6 +11,8 @@ BIAS_PREFIX = "labels.bias."
 DEFENCE_PREFIX = "defence."
 NO_DEFENCE = "no defence"
 _CHECKPOINTS = "checkpoints"  # in the identity of another trainer's
+_MOST_KEYS = 3  # in a label, unless it takes more to tell the set-ups apart
+_CAUSES = (".name", ".function", ".path", ".width")  # which rates and limits follow from
 
 Settings = Mapping[str, Any]
 
@@ -84,14 +86,21 @@ def setup_labels(
     pairs = zip(identities, settings, strict=True)
     methods, labels = ["" if _CHECKPOINTS in i else method(config) for i, config in pairs], []
     is_plain = set(methods) - {""} in ({NO_DEFENCE}, {"best-of-n"})
-    for identity, config, own, idle in zip(identities, settings, methods, left_out, strict=True):
+    labellers = list(map(labeller, settings, left_out))
+    telling = _telling_keys(keys, identities, list(zip(labellers, methods, strict=True)))
+    for identity, config, own, labels_by in zip(
+        identities, settings, methods, labellers, strict=True
+    ):
         # A method's own settings tell it apart only from its like.
         among_like = varying_keys([i for i, m in zip(identities, methods, strict=True) if m == own])
         shown = [key for key in keys if key in among_like or not is_methods_key(key)]
         shown = [key for key in shown if key != _CHECKPOINTS or key in identity]
-        values = [f"{key} = {value_of(key, identity, config)}" for key in shown]
+        kept = shown if len(shown) <= _MOST_KEYS else [key for key in shown if key in telling]
+        values = [f"{key} = {value_of(key, identity, config)}" for key in kept]
+        if len(kept) < len(shown):
+            values.append("and other settings")
         named = "" if is_plain else own
-        labels.append(", ".join(filter(None, [labeller(config, idle), named, *values])))
+        labels.append(", ".join(filter(None, [labels_by, named, *values])))
     # One file name can stand for two contents.
     repeated, seen = Counter(labels), Counter[str]()
     for index, label in enumerate(labels):
@@ -99,6 +108,22 @@ def setup_labels(
             seen[label] += 1
             labels[index] = f"{label} (version {seen[label]})"
     return labels
+
+
+def _telling_keys(
+    keys: Sequence[str], identities: Sequence[Settings], names: Sequence[tuple[str, str]]
+) -> list[str]:
+    """Of keys that change together, as those of two presets do, a few that tell all apart."""
+
+    def distinct(chosen: Sequence[str]) -> int:
+        values = (repr([own.get(key, ...) for key in chosen]) for own in identities)
+        return len(set(zip(names, values, strict=True)))
+
+    keys = sorted(keys, key=lambda key: not key.endswith(_CAUSES))
+    telling, wanted = list[str](), distinct(keys)
+    while distinct(telling) < wanted:
+        telling.append(max(keys, key=lambda key: distinct([*telling, key])))
+    return telling
 
 
 def labeller(settings: Settings, left_out: Set[str]) -> str:
