@@ -133,7 +133,8 @@ def main() -> None:
         if WORKLOADS[workload] == "grpo" and workloads.HAS_BFLOAT16:
             best["in_bfloat16"] = _apart(_measure, workload, best["attention"], options, True)
             print(f"{workload}: in bfloat16 the peer takes {best['in_bfloat16']['seconds']:.3f} s.")
-        for mode in ("matched", "fast"):
+        has_fast_mode = WORKLOADS[workload] == "ppo" or workloads.HAS_BFLOAT16
+        for mode in ("matched", "fast") if has_fast_mode else ("matched",):
             own = _apart(_measure, workload, mode, options)
             speedup, memory = best["seconds"] / own["seconds"], own["peak_mib"] / best["peak_mib"]
             entries.append(
