@@ -133,7 +133,8 @@ def _large_workload(device: str, prompts: list[str]) -> workloads.Workload:
     sizes = (_BILLION, 151_936, 256) if device == "cuda" else (_SMALL, 2000, 16)
     config = GrpoConfig(updates=4, epochs=1, lr=1e-6, unfinished_score=None, precision="bfloat16")
     reward = each_reply(workloads.distinct_letters)
-    return workloads.Workload(_random_qwen(sizes[0], device, *sizes[1:]), reward, prompts, config)
+    policy = _random_qwen(sizes[0], device, *sizes[1:])
+    return workloads.Workload(policy, reward, prompts, config, micro_batch=8)
 
 
 def _peak(device: str) -> str:
@@ -147,7 +148,7 @@ def _peak(device: str) -> str:
 
 def time_update(device: str, prompts: list[str]) -> str:
     work = _large_workload(device, prompts)
-    lines = workloads.train_ours(work, micro_batch=8)[1:]
+    lines = workloads.train_ours(work)[1:]
     phases = (
         f"{p} {median(line[f'time/{p}'] for line in lines):.2f} s" for p in ("update", *PHASES)
     )
@@ -167,11 +168,7 @@ def time_peer(device: str, prompts: list[str]) -> str:
         ends.extend([time.perf_counter()] * (event == "end"))
 
     _peak(device)
-    batches = {
-        "per_device_train_batch_size": 8,
-        "gradient_accumulation_steps": work.config.episodes // 8,
-    }
-    train_peer(work, watch, bf16=True, use_cpu=device == "cpu", **batches)
+    train_peer(work, watch, bf16=True, use_cpu=device == "cpu")
     seconds = median(later - earlier for earlier, later in pairwise(ends))
     return f"The same in TRL {version('trl')}: update {seconds:.2f} s{_peak(device)}"
 

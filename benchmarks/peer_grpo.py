@@ -37,6 +37,7 @@ def train_peer(
         return work.reward(episodes_of(prompts, map(str.strip, completions))).total.tolist()
 
     config, codec = work.config, work.reference.codec
+    at_once = work.micro_batch or config.episodes
     texts = [codec.tokenizer.decode(ids) for ids in codec.prompts(work.prompts)]
     with tempfile.TemporaryDirectory() as scratch:
         work.reference.model.save_pretrained(scratch)  # it loads the policy and reference by name
@@ -45,7 +46,8 @@ def train_peer(
             "model_init_kwargs": {"dtype": "float32", "attn_implementation": attention},
             "max_steps": config.updates * config.epochs,
             "num_iterations": config.epochs,
-            "per_device_train_batch_size": config.episodes,
+            "per_device_train_batch_size": at_once,
+            "gradient_accumulation_steps": config.episodes // at_once,
             "num_generations": config.group,
             "max_completion_length": codec.max_reply_tokens,
             "beta": config.beta,

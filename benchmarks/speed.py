@@ -28,6 +28,7 @@ WORKLOADS = {
     "long_grpo": "grpo",
     "qwen_grpo": "grpo",
 }
+ATTENTIONS = ("sdpa", "eager")  # the peer is timed with each, and the faster counts
 PHASES = ("sample", "score", "advantages", "learn")
 Figures = dict[str, Any]
 
@@ -43,7 +44,7 @@ def ours(work: Workload) -> Figures:
 
 
 def peer(work: Workload, attention: str, bfloat16: bool) -> Figures:
-    ends, tokens, collecting = [], [], [0.0]
+    ends, tokens, passes, collecting = [], [], [], [0.0]
 
     def after_ppo_update(variables: dict[str, Any]) -> None:
         ends.append(time.perf_counter())
@@ -51,8 +52,10 @@ def peer(work: Workload, attention: str, bfloat16: bool) -> Figures:
 
     def watch_grpo(event: str, shown: Any) -> None:
         if event == "batch":
-            tokens.append(int(shown["completion_mask"].sum()))
+            passes.append(int(shown["completion_mask"].sum()))
         elif event == "end":
+            tokens.append(sum(passes))
+            passes.clear()
             ends.append(time.perf_counter())
             print(f"  update {len(ends)} of {work.config.updates}", file=sys.stderr, flush=True)
 
@@ -117,6 +120,7 @@ def main() -> None:
     parser.add_argument("--output-dir", type=Path, default=Path("outputs"))
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--attention", nargs="+", choices=ATTENTIONS, default=ATTENTIONS)
     options = parser.parse_args()
     if options.data and not options.data.is_file():
         parser.error(f"{options.data} does not exist. Give HH-RLHF transcripts with --data.")
@@ -126,9 +130,10 @@ def main() -> None:
     for optimiser in {WORKLOADS[workload] for workload in options.workloads}:
         peers.install(optimiser)
 
+    options.output_dir.mkdir(parents=True, exist_ok=True)
     entries = []
     for workload in options.workloads:
-        tried = [_apart(_measure, workload, attention, options) for attention in ("sdpa", "eager")]
+        tried = [_apart(_measure, workload, attention, options) for attention in options.attention]
         best = min(tried, key=lambda figures: figures["seconds"])
         if WORKLOADS[workload] == "grpo" and workloads.HAS_BFLOAT16:
             best["in_bfloat16"] = _apart(_measure, workload, best["attention"], options, True)
@@ -147,8 +152,7 @@ def main() -> None:
                 f"the peer {best['seconds']:.3f} s for {best['tokens']:.0f}.",
                 flush=True,
             )
-    options.output_dir.mkdir(parents=True, exist_ok=True)
-    schema.write_json(options.output_dir / "bench.json", entries)
+            schema.write_json(options.output_dir / "bench.json", entries)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,7 @@ class Workload:
     mean: float = 0.0  # the reward's calibration
     std: float = 1.0
     seed: int = 1
+    micro_batch: int | None = None  # replies in one pass of learning, for both trainers
 
     @property
     def optimiser(self) -> str:
@@ -116,17 +118,19 @@ def llama_grpo(data: Path | None) -> Workload:
 
 
 def long_grpo(data: Path | None) -> Workload:
-    """Whole conversations of mixed lengths, about 200 tokens in the mean."""
-    work = llama_grpo(data).changed(updates=4)
+    """Four whole conversations, whose lengths are those expected of four drawn at random."""
+    work = llama_grpo(data).changed(updates=3)
     codec = work.reference.codec.with_limits(_LONGEST_PROMPT, 32)
     conversations = _conversations(data)
-    lengths = map(len, codec.prompts(conversations))
-    prompts = [
-        own for own, length in zip(conversations, lengths, strict=True) if length < _LONGEST_PROMPT
-    ]
-    return dataclasses.replace(
-        work, reference=work.reference.changed(codec=codec), prompts=prompts[:64]
+    lengths = dict(zip(conversations, map(len, codec.prompts(conversations)), strict=True))
+    ranked = sorted(
+        (own for own in lengths if lengths[own] < _LONGEST_PROMPT), key=lengths.__getitem__
     )
+    prompts = [ranked[len(ranked) * fifths // 5] for fifths in range(1, 5)]
+    print(f"  prompts of {[lengths[own] for own in prompts]} tokens", file=sys.stderr)
+    reference = work.reference.changed(codec=codec)
+    # In one pass, the peer needs more than 23 GB.
+    return dataclasses.replace(work, reference=reference, prompts=prompts, micro_batch=8)
 
 
 def qwen_grpo(data: Path | None) -> Workload:
@@ -156,14 +160,14 @@ def _for_grpo(model: Any, data: Path | None) -> Workload:
 def train_ours(
     work: Workload,
     evaluate: Callable[[int, Policy], None] = lambda *_: None,
-    micro_batch: int | None = None,
 ) -> list[Metrics]:
     lines: list[Metrics] = []
     reference = work.reference
     policy = adapters.policy_to_train(reference, LoraConfig(), work.seed, work.config.precision)
     run = Run(
         policy, reference, Calibrated(work.reward, work.mean, work.std), work.prompts, work.seed,
-        Loop(work.optimiser, micro_batch=micro_batch), lambda _, line: lines.append(line), evaluate,
+        Loop(work.optimiser, micro_batch=work.micro_batch), lambda _, line: lines.append(line),
+        evaluate,
     )  # fmt: skip
     (ppo if work.optimiser == "ppo" else grpo).train(run, work.config)
     return lines
