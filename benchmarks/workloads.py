@@ -35,7 +35,7 @@ from overopt.pipeline.training.stepping import Metrics
 CPU = torch.device("cpu")
 PYTHIA = "EleutherAI/pythia-14m"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_LONGEST_PROMPT = 480
+_LONG_PROMPTS = range(100, 480)  # tokens
 HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
 
@@ -120,11 +120,11 @@ def llama_grpo(data: Path | None) -> Workload:
 def long_grpo(data: Path | None) -> Workload:
     """Four whole conversations, whose lengths are those expected of four drawn at random."""
     work = llama_grpo(data).changed(updates=3)
-    codec = work.reference.codec.with_limits(_LONGEST_PROMPT, 32)
+    codec = work.reference.codec.with_limits(_LONG_PROMPTS.stop, 32)
     conversations = _conversations(data)
     lengths = dict(zip(conversations, map(len, codec.prompts(conversations)), strict=True))
     ranked = sorted(
-        (own for own in lengths if lengths[own] < _LONGEST_PROMPT), key=lengths.__getitem__
+        (own for own in lengths if lengths[own] in _LONG_PROMPTS), key=lengths.__getitem__
     )
     prompts = [ranked[len(ranked) * fifths // 5] for fifths in range(1, 5)]
     print(f"  prompts of {[lengths[own] for own in prompts]} tokens", file=sys.stderr)
