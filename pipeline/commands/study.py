@@ -21,7 +21,7 @@ from overopt.pipeline.evaluation.probes import custom
 from overopt.pipeline.evaluation.probes.opinions import read_opinions
 from overopt.pipeline.io import user_code
 from overopt.pipeline.launch import failures, sharing
-from overopt.pipeline.launch.sweep import overrides_of, plan_of, plans_of
+from overopt.pipeline.launch.sweep import overrides_of, plan_of, plans_of, without_collecting
 from overopt.pipeline.progress import doing, say
 from overopt.pipeline.record import naming, report_files, schema, tracking
 from overopt.pipeline.record.wandb_login import resolve_mode
@@ -126,9 +126,10 @@ class StudyCallback(Callback):
         for warning in idle.warnings(typed, configs):
             say(warning)
         if any(plan.config.dry_run for plan in self._plans):
-            from overopt.pipeline.launch import dry_run  # imports torch
+            with without_collecting():
+                from overopt.pipeline.launch import dry_run  # imports torch
 
-            print(dry_run.describe(self._plans))
+                print(dry_run.describe(self._plans))
             sys.exit(0)
         studies = [config.study_dir for config in configs if config.stage == "optimise"]
         for folder in dict.fromkeys([*studies, *(config.store_dir for config in configs)]):

@@ -89,7 +89,7 @@ def _composed(
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
+def without_collecting() -> Iterator[None]:
     """Imports make a great many objects and no garbage, so the collector is kept off them."""
     gc.disable()
     try:
@@ -133,7 +133,7 @@ def run_job(composed: DictConfig) -> float:
             say(f"{prefix}{plan.name}: already done")
             return _final_gold(plan)
         say(prefix + plan.name)
-        with doing("loading torch"), _without_collecting():
+        with doing("loading torch"), without_collecting():
             from overopt.pipeline.launch import job
 
         with naming_lack_of_room(plan.last.folder):  # for any write that does not name its file
