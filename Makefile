@@ -15,9 +15,8 @@ $(READY): pyproject.toml scripts/install.py
 study: $(READY)
 	$(BIN)/overopt -m $(ARGS)
 
-# Three workers keep two cores busy, as many tests wait for other processes.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick:
 	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
