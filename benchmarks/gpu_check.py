@@ -39,7 +39,7 @@ from overopt.pipeline.training import groups, ppo
 Finding = tuple[str, float, float]  # what was compared, the largest gap, and the most allowed
 # Rounding can change a sampled token, and so a reply. On a CPU, an update in bfloat16 is off by up
 # to 0.13, and one on other replies by 0.27.
-_ROUNDING, _BFLOAT16 = 0.05, 0.2
+_ROUNDING, _BFLOAT16 = 0.05, 0.15
 _SETTINGS = {name: [f"optimiser={name}"] for name in OPTIMISERS} | {
     "lora": ["lora.rank=4", "ppo.value_model=shared", "offload_gold=true"],
     "recomputed": ["gradient_checkpointing=true", "micro_batch=4", "defence=ptx"],
